@@ -1,0 +1,234 @@
+/*
+ * The control protocol: on a SOCK_SEQPACKET Unix socket, one struct abi_request draws one struct abi_reply.
+ * A process has one link. Handles are the link's own, dense from 1 for each kind; 0 means none.
+ */
+#pragma once
+
+#include <abi/limits.h>
+#include <base/ip_addr.h>
+
+enum abi_op {
+    /* Opens the device, and must come first. Passes /proc/self/mem; returns the arena, then each core's
+     * eventfd. */
+    ABI_HELLO = 1,
+    ABI_QUERY_PORT, /* -> port */
+
+    ABI_PD_ALLOC, /* -> handle */
+    ABI_PD_FREE,  /* handle */
+
+    ABI_MR_REGISTER, /* mr, and a memfd if it has a direct window -> handle: the key, local and remote; mr */
+    ABI_MR_DEREGISTER, /* handle. Once it returns, the daemon no longer touches the memory */
+    ABI_MR_DETACH,     /* handle: drop the direct window, and go on indirectly */
+    ABI_MR_REVOKE,     /* handle, range: these addresses have a new owner, so access to them fails */
+    ABI_MEMORY_PAUSE,  /* no registered memory is touched until as many resumes; traffic waits */
+    ABI_MEMORY_RESUME,
+    ABI_MW_ALLOC, /* mw -> handle: the first key */
+    ABI_MW_FREE,  /* handle: any key that the window has had */
+
+    ABI_CHANNEL_CREATE,  /* channel -> handle, and the descriptor to read */
+    ABI_CHANNEL_DESTROY, /* handle */
+    ABI_CHANNEL_NEXT,    /* handle -> event, or ENOENT */
+
+    ABI_CQ_CREATE,  /* cq -> handle */
+    ABI_CQ_RESIZE,  /* handle, cq.ring -> produced: the first entry that goes to the new ring */
+    ABI_CQ_DESTROY, /* handle */
+
+    ABI_SRQ_CREATE,  /* srq -> handle */
+    ABI_SRQ_ARM,     /* handle, srq.limit */
+    ABI_SRQ_QUERY,   /* handle -> srq_limit */
+    ABI_SRQ_DESTROY, /* handle */
+
+    ABI_QP_CREATE,  /* qp -> handle, qp_number */
+    ABI_QP_MODIFY,  /* handle, modify -> qp_attr */
+    ABI_QP_QUERY,   /* handle -> qp_attr */
+    ABI_QP_DESTROY, /* handle */
+
+    ABI_ID_CREATE,        /* id_channel -> handle */
+    ABI_ID_DESTROY,       /* handle. Connect requests that were never fetched go with their listener */
+    ABI_ID_MIGRATE,       /* handle, id_channel. Its waiting events move too */
+    ABI_ID_SET_OPTION,    /* handle, option */
+    ABI_ID_BIND,          /* handle, route.local -> route */
+    ABI_ID_RESOLVE_ADDR,  /* handle, route. An unbound id is bound to route.local, which may be all zeros */
+    ABI_ID_RESOLVE_ROUTE, /* handle */
+    ABI_ID_LISTEN,        /* handle, backlog. The id must be bound */
+    ABI_ID_CONNECT,       /* handle, connect -> route: a port that the daemon picked may have changed */
+    ABI_ID_ACCEPT,        /* handle, connect */
+    ABI_ID_REJECT,        /* handle, connect.private_data */
+    ABI_ID_DISCONNECT,    /* handle */
+
+    ABI_OP_COUNT,
+    ABI_ADMIN_FIRST = 0x100, /* from here on: abi/admin.h, which needs no hello */
+};
+
+/*
+ * A channel's descriptor is a stream socket, and reaches end of file when the daemon dies. A completion
+ * channel carries queue handles. The others carry one byte, a token, while events wait in the daemon: read
+ * it, then ask for ABI_CHANNEL_NEXT, which sends a new token if more remain. Destroying an object drops its
+ * waiting events.
+ */
+enum abi_channel_kind {
+    ABI_CHANNEL_COMPLETION = 1,
+    ABI_CHANNEL_ASYNC,
+    ABI_CHANNEL_CM,
+};
+
+struct abi_range {
+    uint64_t address;
+    uint64_t length;
+};
+
+struct abi_mr_params {
+    uint32_t pd;
+    uint32_t access; /* IBV_ACCESS_*, without the optional bits */
+    struct abi_range range;
+    uint64_t iova; /* what keys call range.address */
+    /* Whole pages, overlapping range, that are also in the memfd at direct_offset. The memfd cannot shrink.
+     */
+    struct abi_range direct;
+    uint64_t direct_offset;
+};
+
+struct abi_ring {
+    uint64_t offset;  /* in the arena */
+    uint32_t slots;   /* a power of two, 1 at least */
+    uint32_t max_sge; /* receive rings only */
+};
+
+struct abi_cq_params {
+    uint64_t state_offset;
+    struct abi_ring ring;
+    uint32_t completion_channel;
+    uint32_t async_channel;
+};
+
+struct abi_srq_params {
+    uint64_t state_offset;
+    struct abi_ring ring;
+    uint32_t pd;
+    uint32_t async_channel;
+    uint32_t limit;
+};
+
+struct abi_qp_params {
+    uint64_t state_offset;
+    struct abi_ring send_ring;
+    struct abi_ring receive_ring; /* unused with an SRQ */
+    uint32_t pd, send_cq, receive_cq, srq, async_channel;
+    uint32_t tag;
+};
+
+/* The fields of struct ibv_qp_attr that the daemon acts on. */
+struct abi_qp_attr {
+    uint32_t state;
+    uint32_t access;
+    uint32_t dest_qp_number;
+    uint32_t rq_psn, sq_psn;
+    struct ip_addr dest_gid; /* all zeros for this daemon */
+    uint8_t traffic_class;
+    uint8_t max_rd_atomic, max_dest_rd_atomic;
+    uint8_t min_rnr_timer, timeout, retry_cnt, rnr_retry;
+};
+
+/*
+ * A move to RTR with IBV_QP_DEST_QPN connects by hand. A move to RESET drops all work without completions and
+ * restarts both rings at 0; the client zeroes them afterwards.
+ */
+struct abi_qp_modify {
+    uint32_t mask; /* enum ibv_qp_attr_mask */
+    uint32_t tag;  /* replaces the queue pair's on a move to RESET */
+    struct abi_qp_attr attr;
+};
+
+struct abi_route {
+    struct ip_endpoint local, remote;
+    uint32_t timeout_ms;
+};
+
+struct abi_private_data {
+    uint8_t length;
+    uint8_t bytes[ABI_PRIVATE_DATA_MAX];
+};
+
+struct abi_connect {
+    uint32_t qp; /* a handle */
+    uint8_t responder_resources, initiator_depth;
+    struct abi_private_data private_data;
+};
+
+struct abi_option {
+    uint32_t name; /* RDMA_OPTION_ID_* */
+    uint32_t value;
+};
+
+/* An asynchronous event uses only type and handle, which names the kind of object that the type implies. */
+struct abi_event {
+    uint32_t type; /* enum rdma_cm_event_type, or enum ibv_event_type */
+    int32_t status;
+    uint32_t handle;   /* for a connect request, the new id, on its listener's channel */
+    uint32_t listener; /* connect requests only */
+    struct abi_route route;
+    uint8_t responder_resources, initiator_depth;
+    struct abi_private_data private_data;
+};
+
+struct abi_port {
+    uint8_t mac[6];
+    uint8_t link_up;
+    uint32_t mtu;
+    uint32_t address_count;
+    struct ip_addr addresses[ABI_ADDRESSES_MAX]; /* the GID table */
+};
+
+struct abi_device {
+    uint32_t core_count;
+    uint32_t never_sleep; /* idle = poll: ibv_poll_cq must not yield or sleep either */
+    uint32_t max_qp, max_cq, max_mr, max_pd, max_srq;
+    uint64_t max_mr_bytes;
+};
+
+/* The first two fields of both messages keep their place in every version. */
+struct abi_request {
+    uint32_t version;
+    uint32_t op;
+    uint32_t handle;
+    union {
+        struct abi_mr_params mr;
+        struct abi_range range;
+        struct {
+            uint32_t pd, type;
+        } mw;
+        uint32_t channel; /* enum abi_channel_kind */
+        struct abi_cq_params cq;
+        struct abi_srq_params srq;
+        struct abi_qp_params qp;
+        struct abi_qp_modify modify;
+        uint32_t id_channel;
+        struct abi_option option;
+        struct abi_route route;
+        uint32_t backlog;
+        struct abi_connect connect;
+        uint64_t admin[4];
+    };
+};
+
+struct abi_reply {
+    uint32_t version;
+    int32_t error; /* 0 or errno. EPROTONOSUPPORT: the versions differ. EAGAIN: send it again shortly */
+    uint32_t handle;
+    /* A channel that this request emptied: read its token without blocking, before the next request. */
+    uint32_t emptied_channel;
+    union {
+        struct abi_device device;
+        struct abi_port port;
+        struct {
+            uint32_t direct; /* the daemon mapped the window; if not, the region works indirectly */
+        } mr;
+        struct abi_event event;
+        uint32_t produced;
+        uint32_t srq_limit;
+        uint32_t qp_number;
+        struct abi_qp_attr qp_attr;
+        struct abi_route route;
+        uint64_t admin[4];
+    };
+};

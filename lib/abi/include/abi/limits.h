@@ -1,0 +1,19 @@
+/* What the device offers. Client and daemon both check against these. */
+#pragma once
+
+#include <stdint.h>
+
+/* Changes with any layout or meaning in lib/abi. A client and a daemon must have the same one. */
+#define ABI_VERSION 1U
+
+#define ABI_CORES_MAX         64U
+#define ABI_ADDRESSES_MAX     32U
+#define ABI_INLINE_BYTES_MAX  256U
+#define ABI_SGE_MAX           16U
+#define ABI_READS_MAX         128U /* IRD and ORD */
+#define ABI_QUEUE_DEPTH_MAX   32768U
+#define ABI_CQ_DEPTH_MAX      (1U << 22)
+#define ABI_MESSAGE_BYTES_MAX (1U << 31)
+#define ABI_PRIVATE_DATA_MAX  255U
+#define ABI_QP_HANDLES        (1U << 18) /* a client's queue pair handles are below this */
+#define ABI_ARENA_BYTES       (UINT64_C(16) << 30)

@@ -1,0 +1,49 @@
+/*
+ * Fixed-size objects for one thread. The whole capacity is reserved as address space and a page costs memory
+ * only once used. The object freed last is handed out first, while it is still in the cache.
+ */
+#pragma once
+
+#include <sanitizer/asan_interface.h>
+
+#include <base/util.h>
+
+struct pool {
+    void *free_list;
+    uint8_t *memory;
+    size_t object_bytes;
+    uint32_t capacity;
+    uint32_t touched;
+    uint32_t in_use;
+};
+
+/* Objects start on cache lines. False when there is no address space. */
+bool pool_init(struct pool *pool, size_t object_bytes, uint32_t capacity);
+void pool_destroy(struct pool *pool);
+/* Gives the pages of a pool with nothing in use back to the system. It makes a system call. */
+void pool_trim(struct pool *pool);
+
+/* Not zeroed. NULL when all are in use. */
+static inline void *pool_get(struct pool *pool)
+{
+    void *object = pool->free_list;
+
+    if (LIKELY(object)) {
+        ASAN_UNPOISON_MEMORY_REGION(object, pool->object_bytes);
+        pool->free_list = *(void **)object;
+    } else if (pool->touched < pool->capacity) {
+        object = pool->memory + pool->touched++ * pool->object_bytes;
+    } else {
+        return NULL;
+    }
+    pool->in_use++;
+    return object;
+}
+
+static inline void pool_put(struct pool *pool, void *object)
+{
+    *(void **)object = pool->free_list;
+    pool->free_list = object;
+    pool->in_use--;
+    ASAN_POISON_MEMORY_REGION(object, pool->object_bytes);
+}

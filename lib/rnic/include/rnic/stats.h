@@ -1,0 +1,59 @@
+/* What the device has done, for the control thread to report. */
+#pragma once
+
+#include <rnic/rnic.h>
+
+/* X(layer, name, help) */
+#define RNIC_COUNTERS(X)                                                                                     \
+    X(mpa, connections_started, "Connections that finished MPA start-up")                                    \
+    X(mpa, startup_failures, "Connections refused, malformed or timed out in start-up")                      \
+    X(mpa, fpdus_in, "FPDUs received")                                                                       \
+    X(mpa, fpdus_out, "FPDUs sent")                                                                          \
+    X(mpa, crc_errors, "FPDUs with a wrong CRC or marker")                                                   \
+    X(mpa, spilled_bytes, "Bytes copied aside because their FPDU was unfinished")                            \
+    X(ddp, placed_direct_bytes, "Payload placed through shared pages")                                       \
+    X(ddp, placed_indirect_bytes, "Payload placed by system call")                                           \
+    X(ddp, placed_ahead_bytes, "Payload placed from beyond a hole")                                          \
+    X(ddp, sent_bytes, "Payload sent")                                                                       \
+    X(ddp, memory_stalls, "Indirect accesses that held a core up")                                           \
+    X(rdmap, sends, "Sends sent")                                                                            \
+    X(rdmap, writes, "Writes sent")                                                                          \
+    X(rdmap, reads, "Read Requests sent")                                                                    \
+    X(rdmap, atomics, "Atomic Requests sent")                                                                \
+    X(rdmap, receives, "Receives consumed")                                                                  \
+    X(rdmap, receive_waits, "Times that a Send waited for a receive")                                        \
+    X(rdmap, terminates_in, "Terminates received")                                                           \
+    X(rdmap, terminates_out, "Terminates sent")
+
+struct rnic_counters {
+#define X(layer, name, help) uint64_t name;
+    RNIC_COUNTERS(X)
+#undef X
+};
+
+struct rnic_stats {
+    struct rnic_counters counters;
+    struct tcp_counters tcp;
+    struct tcp_gauges tcp_gauges;
+    uint64_t clients, qps, cqs, mrs, registered_bytes;
+    uint64_t connections;  /* ends that a queue pair is using; a local connection has two */
+    uint64_t streams;      /* all ends, with those starting up or closing */
+    uint64_t work_records; /* requests that the cores have taken and not finished */
+};
+
+struct rnic_connection_stats {
+    struct rnic_identity owner;
+    uint32_t qp_number;
+    uint32_t core;
+    struct ip_endpoint local, remote;
+    const char *state;
+    bool crc, markers_in, markers_out;
+    struct tcp_conn_info tcp;
+    uint64_t sent_bytes, placed_direct_bytes, placed_indirect_bytes, receive_waits;
+};
+
+void rnic_stats(struct rnic *rnic, struct rnic_stats *stats);
+/* Calls visit for each queue pair that has a connection. No core is held during the call. */
+void rnic_each_connection(struct rnic *rnic,
+                          void (*visit)(void *context, const struct rnic_connection_stats *connection),
+                          void *context);

@@ -1,0 +1,203 @@
+/*
+ * TCP over IPv4 and IPv6 for one core, with its neighbours. It is handed frames and the time, does no I/O,
+ * and has no socket buffers: received bytes go up as spans of frames, and the owner writes straight into the
+ * frames that go out. One thread at a time may use a stack. A turn is:
+ *
+ *     tcp_advance(); tcp_input()...; tcp_segment_begin() and tcp_segment_commit()...; tcp_flush();
+ *
+ * Errors are positive errno values.
+ */
+#pragma once
+
+#include <base/ip_addr.h>
+#include <base/span.h>
+#include <base/util.h>
+#include <tcp/timer.h>
+
+#define TCP_ADDRESSES_MAX 32
+#define TCP_BURST_MAX     64   /* frames in one tcp_input() or emit() */
+#define TCP_SPANS_MAX     128  /* spans in one received() */
+#define TCP_ROOM_MIN      256U /* tcp_segment_begin() never offers less */
+
+struct rte_mbuf;
+struct rte_mempool;
+struct tcp_stack;
+struct tcp_conn;
+
+enum tcp_congestion {
+    TCP_CONGESTION_CUBIC,
+    TCP_CONGESTION_BBR,
+    TCP_CONGESTION_DCTCP,
+};
+
+/* Where a frame goes, or came from. */
+enum tcp_route {
+    TCP_ROUTE_WIRE,
+    TCP_ROUTE_LOCAL,  /* between this host's own addresses: no TCP checksum, and shared with its sender */
+    TCP_ROUTE_KERNEL, /* out only: a received frame that the kernel companion should see, unchanged */
+};
+
+struct tcp_config {
+    uint8_t mac[6];
+    uint16_t mtu;
+    uint16_t vlan;                                 /* 802.1Q id; 0 for none */
+    struct ip_prefix addresses[TCP_ADDRESSES_MAX]; /* 127.0.0.0/8 and ::1 are always local too */
+    uint32_t address_count;
+    struct ip_addr gateway_v4, gateway_v6; /* all zeros for none */
+    bool local_only;                       /* there is no wire: other addresses are unreachable */
+    bool has_companion;       /* frames that are not ours go to TCP_ROUTE_KERNEL, and draw no reset */
+    bool tx_checksum_offload; /* received frames are judged by their own ol_flags */
+
+    enum tcp_congestion congestion;
+    bool ecn;                    /* ask for it; DCTCP always does */
+    uint64_t user_timeout_ns;    /* a peer that answers nothing for so long is gone */
+    uint64_t keepalive_ns;       /* idle time before probing; 0 for never */
+    uint64_t connect_timeout_ns; /* for the handshake */
+    uint32_t connections_max;    /* for each stack */
+    uint32_t half_open_max;      /* beyond this, SYN cookies */
+    uint8_t secret[16];          /* keys sequence numbers, cookies and tables; the only randomness */
+};
+
+/* Callbacks may call anything here except tcp_advance(), tcp_input(), tcp_flush() and tcp_stack_destroy(). */
+struct tcp_callbacks {
+    /* Takes over one reference to each frame, which it must not change. */
+    void (*emit)(void *context, enum tcp_route route, struct rte_mbuf **frames, uint32_t count);
+    bool (*listening)(void *context, const struct ip_endpoint *local);
+    /* A passive open has finished. Returns the connection's owner, or NULL to reset it. */
+    void *(*accepted)(void *context, struct tcp_conn *conn);
+
+    /* An active open has finished. */
+    void (*connected)(void *owner);
+    /*
+     * The next bytes in order, from all of the connection's frames in this burst; no span is empty. Returns
+     * how many it took. Only those are acknowledged: the rest wait behind a zero window until tcp_resume().
+     */
+    uint32_t (*received)(void *owner, const struct span *spans, uint32_t count);
+    /* tcp_acked_bytes() has grown. Follows the received() of the same frames, and precedes the two below. */
+    void (*acked)(void *owner);
+    /* The peer's FIN, once every byte before it has been taken. */
+    void (*finished)(void *owner);
+    /* The connection is gone: 0, ECONNREFUSED, ECONNRESET, ETIMEDOUT or EHOSTUNREACH. */
+    void (*closed)(void *owner, int error);
+    /* tcp_segment_begin() refused, and would now succeed. */
+    void (*writable)(void *owner);
+    /* tcp_peer_window_closed() has changed. */
+    void (*window_changed)(void *owner);
+
+    /*
+     * After tcp_offer_ahead(): a whole segment has arrived beyond a hole, offset bytes into the stream.
+     * Returning a receipt other than 0 takes it: the frame is freed, and in its turn skipped() stands in for
+     * received().
+     */
+    uint64_t (*arrived_ahead)(void *owner, uint64_t offset, struct span payload);
+    void (*skipped)(void *owner, uint32_t length, uint64_t receipt);
+};
+
+struct tcp_stack_params {
+    const struct tcp_config *config; /* copied */
+    const struct tcp_callbacks *callbacks;
+    void *context;
+    struct rte_mempool *frames; /* each mbuf holds a whole frame of the MTU; no private area is used */
+    uint32_t frames_budget;     /* most that this stack may keep, unacknowledged or awaiting reassembly */
+    uint32_t index;             /* all stacks see neighbour and ICMP frames; only stack 0 answers them */
+    uint64_t now_ns;
+};
+
+struct tcp_stack *tcp_stack_create(const struct tcp_stack_params *params);
+/* Frees what is left, without frames or callbacks. */
+void tcp_stack_destroy(struct tcp_stack *stack);
+struct timer_wheel *tcp_timers(struct tcp_stack *stack);
+
+/* Sets the clock and fires the timers that are due. */
+void tcp_advance(struct tcp_stack *stack, uint64_t now_ns);
+/* Takes over one reference to each frame, and writes to neither its bytes nor its mbuf. */
+void tcp_input(struct tcp_stack *stack, enum tcp_route route, struct rte_mbuf **frames, uint32_t count);
+/* Sends the acknowledgements that no data has carried, and emits all that is queued. */
+void tcp_flush(struct tcp_stack *stack);
+/* No timer is due before this. */
+uint64_t tcp_next_deadline_ns(const struct tcp_stack *stack);
+
+/* Steering: a symmetric Toeplitz hash, so that a NIC given this key and table picks the same stack. */
+#define TCP_STEER_ALL        UINT32_MAX
+#define TCP_STEER_KEY_WORD   0x6d5a /* the key is this, big-endian, repeated */
+#define TCP_STEER_TABLE_SIZE 64U    /* stack = hash % TCP_STEER_TABLE_SIZE % stack_count */
+uint32_t tcp_steer_frame(const struct rte_mbuf *frame, uint32_t stack_count);
+uint32_t tcp_steer_flow(const struct ip_endpoint *local, const struct ip_endpoint *remote,
+                        uint32_t stack_count);
+
+bool tcp_is_local(const struct tcp_config *config, const struct ip_addr *addr);
+/* Picks the source address for remote. 0 or ENETUNREACH. */
+int tcp_pick_source(const struct tcp_config *config, const struct ip_addr *remote, struct ip_addr *source);
+/* Looks for the next hop to remote: 0 once it is known, else EINPROGRESS. Asking again keeps it looking. */
+int tcp_resolve(struct tcp_stack *stack, const struct ip_addr *remote);
+
+/* 0, EADDRINUSE, ENETUNREACH or ENOMEM. Equal endpoints connect to themselves. */
+int tcp_connect(struct tcp_stack *stack, const struct ip_endpoint *local, const struct ip_endpoint *remote,
+                uint8_t traffic_class, void *owner, struct tcp_conn **conn);
+void tcp_endpoints(const struct tcp_conn *conn, struct ip_endpoint *local, struct ip_endpoint *remote);
+/* The ECN bits are ignored. */
+void tcp_set_traffic_class(struct tcp_conn *conn, uint8_t traffic_class);
+void tcp_set_user_timeout(struct tcp_conn *conn, uint64_t timeout_ns);
+
+/*
+ * Room for the next segment's payload, or NULL when a window, the pacer or the frame budget forbids one; then
+ * writable() follows. The room is a full segment: TCP cuts what a small window or a shrunken path cannot
+ * take.
+ */
+uint8_t *tcp_segment_begin(struct tcp_conn *conn, uint32_t *room);
+/* Must follow a successful begin before any other call but the queries. A length of 0 sends nothing. */
+void tcp_segment_commit(struct tcp_conn *conn, uint32_t length);
+/* The owner has no more to send. If it is waiting for the acknowledgement, a delayed one is drawn out. */
+void tcp_drained(struct tcp_conn *conn, bool waiting);
+/* Stream offsets: the first payload byte is 0. Acknowledged bytes are current inside received() too. */
+uint64_t tcp_committed_bytes(const struct tcp_conn *conn);
+uint64_t tcp_acked_bytes(const struct tcp_conn *conn);
+/* The peer has closed its window on bytes that it has not acknowledged. */
+bool tcp_peer_window_closed(const struct tcp_conn *conn);
+
+/* Offers the held bytes again, from the next tcp_advance(), and reopens the window if they are all taken. */
+void tcp_resume(struct tcp_conn *conn);
+void tcp_offer_ahead(struct tcp_conn *conn, bool enable);
+
+/* A FIN follows what is committed. Callbacks go on until closed(), which needs the peer's FIN. */
+void tcp_close(struct tcp_conn *conn);
+/* Acknowledges what was taken, then resets. No callback follows, and conn is invalid. */
+void tcp_abort(struct tcp_conn *conn);
+
+/* Each is X(name, help), so that reports list them without repeating them. */
+#define TCP_COUNTERS(X)                                                                                      \
+    X(ip_bad_frames, "Frames dropped as malformed, cut short or fragmented")                                 \
+    X(ip_unresolved, "Frames dropped for want of a neighbour")                                               \
+    X(segments_in, "Segments received")                                                                      \
+    X(segments_out, "Segments sent")                                                                         \
+    X(bad_checksums, "Segments dropped for their checksum")                                                  \
+    X(retransmissions, "Segments sent again")                                                                \
+    X(timeouts, "Retransmission timeouts")                                                                   \
+    X(resets_in, "Resets received")                                                                          \
+    X(resets_out, "Resets sent")
+
+struct tcp_counters {
+#define X(name, help) uint64_t name;
+    TCP_COUNTERS(X)
+#undef X
+};
+
+struct tcp_gauges {
+    uint32_t connections; /* half-open and TIME-WAIT included */
+    uint32_t frames_unacked;
+    uint32_t frames_held; /* received, and waiting behind a hole or for the owner */
+    uint32_t frames_held_peak;
+};
+
+struct tcp_conn_info {
+    const char *state; /* RFC 9293's name */
+    uint64_t rtt_ns;
+    uint32_t mss_bytes;
+    uint32_t cwnd_bytes;
+    uint32_t peer_window_bytes;
+    uint64_t retransmissions;
+};
+
+const struct tcp_counters *tcp_counters(const struct tcp_stack *stack);
+struct tcp_gauges tcp_gauges(const struct tcp_stack *stack);
+struct tcp_conn_info tcp_conn_info(const struct tcp_conn *conn);

@@ -1,0 +1,25 @@
+/* Timers on a stack's wheel, for the stack and its owner. They fire from tcp_advance(), never early. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/queue.h>
+
+struct timer_wheel;
+
+/* Zero it, then set fire. */
+struct timer {
+    LIST_ENTRY(timer) link;
+    uint64_t deadline_ns;
+    void (*fire)(struct timer *timer); /* may start or stop any timer, and free this one */
+};
+
+/* Starts or moves the timer. */
+void timer_start(struct timer_wheel *wheel, struct timer *timer, uint64_t deadline_ns);
+/* Harmless on a timer that is not running. */
+void timer_stop(struct timer_wheel *wheel, struct timer *timer);
+
+static inline bool timer_running(const struct timer *timer)
+{
+    return timer->link.le_prev != 0;
+}
