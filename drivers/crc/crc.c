@@ -1,36 +1,43 @@
-#include <crc/crc.h>
+/* Picks a variant once, before main(). A call then costs one well-predicted jump. */
+#include "kernels.h"
 
-#include <isa-l/crc.h>
-#include <string.h>
+const struct crc_kernels *const crc_variants[] = {
+#ifdef __x86_64__
+    &crc_vpclmul,
+    &crc_avx2,
+#endif
+    &crc_portable,
+    NULL,
+};
+
+static struct crc_kernels chosen;
+
+/* The priority puts this before any other constructor that might want a checksum. */
+__attribute__((constructor(101))) static void choose_kernels(void)
+{
+    const struct crc_kernels *const *variant = crc_variants;
+
+    while (!(*variant)->prepare())
+        variant++;
+    chosen = **variant;
+}
 
 uint32_t crc32c_update(uint32_t crc, const void *data, size_t length)
 {
-    return crc32_iscsi((unsigned char *)data, (int)length, crc);
+    return chosen.crc32c_update(crc, data, length);
 }
 
 uint32_t crc32c_copy(uint32_t crc, void *restrict to, const void *restrict from, size_t length)
 {
-    memcpy(to, from, length);
-    return crc32c_update(crc, to, length);
+    return chosen.crc32c_copy(crc, to, from, length);
 }
 
 uint16_t checksum_sum(const void *data, size_t length)
 {
-    const uint8_t *bytes = data;
-    uint64_t sum = 0;
-
-    for (size_t at = 0; at < length; at += 2) {
-        uint16_t word = 0;
-
-        memcpy(&word, bytes + at, length - at > 1 ? 2 : 1);
-        sum += word;
-    }
-    while (sum >> 16)
-        sum = (sum & 0xffff) + (sum >> 16);
-    return (uint16_t)sum;
+    return chosen.checksum_sum(data, length);
 }
 
 void copy_payload(void *restrict to, const void *restrict from, size_t length)
 {
-    memcpy(to, from, length);
+    chosen.copy_payload(to, from, length);
 }

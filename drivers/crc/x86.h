@@ -1,0 +1,81 @@
+/* What the x86-64 variants share. Functions name their instruction sets, so the build needs no -m flag. */
+#pragma once
+
+#include <immintrin.h>
+
+#include "kernels.h"
+
+#define AVX2        __attribute__((target("avx2")))
+#define AVX2_INLINE static inline __attribute__((always_inline, target("avx2")))
+
+#define VECTOR_BYTES sizeof(__m256i)
+#define WORD_BYTES   sizeof(uint64_t)
+
+/* Below this, one chain of crc32 instructions is done before a wider kernel could merge its parts. */
+#define CRC_CHAIN_BYTES 160U
+
+uint16_t checksum_sum_avx2(const void *data, size_t length);
+void copy_payload_avx2(void *restrict to, const void *restrict from, size_t length);
+
+/*
+ * A CRC kernel reads through this, so that one body serves with and without a copy: copying is known at
+ * compile time. The empty asm statements keep the compiler from reading a changing source twice.
+ */
+struct source {
+    const uint8_t *from;
+    uint8_t *to;
+    bool copying;
+};
+
+AVX2_INLINE uint64_t take_scalar(struct source source, size_t offset, size_t size)
+{
+    uint64_t value = 0;
+
+    memcpy(&value, source.from + offset, size);
+    if (source.copying) {
+        __asm__("" : "+r"(value));
+        memcpy(source.to + offset, &value, size);
+    }
+    return value;
+}
+
+AVX2_INLINE __m256i take_vector(struct source source, size_t offset)
+{
+    __m256i value = _mm256_loadu_si256((const void *)(source.from + offset));
+
+    if (source.copying) {
+        __asm__("" : "+x"(value));
+        _mm256_storeu_si256((void *)(source.to + offset), value);
+    }
+    return value;
+}
+
+AVX2_INLINE uint64_t crc_word(uint64_t crc, struct source source, size_t offset)
+{
+    return _mm_crc32_u64(crc, take_scalar(source, offset, WORD_BYTES));
+}
+
+/* The last length % 8 bytes. */
+AVX2_INLINE uint32_t crc_tail(uint32_t crc, struct source source, size_t length)
+{
+    if (length & 4)
+        crc = _mm_crc32_u32(crc, (uint32_t)take_scalar(source, length & ~(size_t)7, 4));
+    if (LIKELY(length % 4 == 0)) /* MPA pads to four */
+        return crc;
+    if (length & 2)
+        crc = _mm_crc32_u16(crc, (uint16_t)take_scalar(source, length & ~(size_t)3, 2));
+    if (length & 1)
+        crc = _mm_crc32_u8(crc, (uint8_t)take_scalar(source, length - 1, 1));
+    return crc;
+}
+
+AVX2_INLINE uint32_t crc_chain(uint64_t crc, struct source source, size_t length)
+{
+    size_t at = 0;
+
+    for (; at + 2 * WORD_BYTES <= length; at += 2 * WORD_BYTES)
+        crc = crc_word(crc_word(crc, source, at), source, at + WORD_BYTES);
+    if (length & WORD_BYTES)
+        crc = crc_word(crc, source, at);
+    return crc_tail((uint32_t)crc, source, length);
+}
