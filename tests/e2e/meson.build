@@ -1,0 +1,7 @@
+subdir('harness')
+subdir('bench')
+subdir('cli')
+subdir('memory')
+subdir('ports')
+subdir('programs')
+subdir('wire')

@@ -1,0 +1,28 @@
+harness_include = include_directories('include')
+harness_needs = [criterion, dependency('jansson'), threads]
+harness_lib = static_library('harness', 'daemon.c', 'harness.c', 'janitor.c', 'namespaces.c', 'process.c',
+    c_args: ['-DBUILD_DIR="@0@"'.format(meson.project_build_root()),
+             '-DSOURCE_DIR="@0@"'.format(meson.project_source_root())],
+    include_directories: harness_include, dependencies: harness_needs)
+harness = declare_dependency(include_directories: harness_include, link_with: harness_lib,
+    dependencies: harness_needs)
+
+harness_verbs_lib = static_library('harness_verbs', 'connect.c', 'work.c',
+    dependencies: [harness, verbs_headers, cm_headers])
+harness_verbs = disabler()
+if is_variable('libweft')
+    harness_verbs = declare_dependency(link_with: [harness_verbs_lib, libweft],
+        dependencies: [harness, verbs_headers, cm_headers])
+endif
+
+e2e_depends = []
+foreach name : ['weftd', 'weft', 'libweft']
+    e2e_depends += get_variable(name, [])
+endforeach
+
+# For test(..., kwargs: e2e_test). Each program runs two of its cases at a time.
+e2e_test = {'suite': 'e2e', 'depends': e2e_depends, 'timeout': 900, 'args': ['--jobs=2']}
+interop_test = e2e_test + {'suite': 'interop', 'timeout': 3600, 'args': ['--jobs=1']}
+soak_test = interop_test + {'suite': 'soak'}
+
+test('harness', executable('test_harness', 'test_harness.c', dependencies: harness), kwargs: e2e_test)
