@@ -1,0 +1,1 @@
+client_memory_sources = files('keys.c', 'record.c', 'region.c')

@@ -1,0 +1,74 @@
+/*
+ * Address ranges, and the memory system calls made directly. The C library's wrappers are hooked by
+ * registration caches and by this library, and neither must take Weft's own changes for the program's.
+ */
+#pragma once
+
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <base/util.h>
+
+/* From start up to, but not including, end. */
+struct range {
+    uintptr_t start, end;
+};
+
+static inline size_t range_bytes(struct range range)
+{
+    return range.end - range.start;
+}
+
+static inline bool range_is_empty(struct range range)
+{
+    return range.start >= range.end;
+}
+
+static inline bool range_holds(struct range range, uintptr_t address)
+{
+    return range.start <= address && address < range.end;
+}
+
+static inline struct range range_common(struct range a, struct range b)
+{
+    return (struct range){MAX(a.start, b.start), MIN(a.end, b.end)};
+}
+
+static inline struct range range_rounded_out(struct range range, size_t unit_bytes)
+{
+    return (struct range){range.start / unit_bytes * unit_bytes, round_up(range.end, unit_bytes)};
+}
+
+static inline struct range range_rounded_in(struct range range, size_t unit_bytes)
+{
+    return (struct range){round_up(range.start, unit_bytes), range.end / unit_bytes * unit_bytes};
+}
+
+static inline size_t page_bytes(void)
+{
+    return (size_t)getpagesize();
+}
+
+static inline void *pointer_to(uintptr_t address)
+{
+    return (void *)address; // NOLINT(performance-no-int-to-ptr): verbs name memory by number
+}
+
+/* New private memory, or 0. */
+static inline uintptr_t system_allocate(size_t bytes)
+{
+    long address = syscall(SYS_mmap, 0L, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1L, 0L);
+
+    return address == -1 ? 0 : (uintptr_t)address;
+}
+
+static inline void system_unmap(struct range range)
+{
+    syscall(SYS_munmap, range.start, range_bytes(range));
+}
+
+static inline bool system_advise(struct range range, int advice)
+{
+    return syscall(SYS_madvise, range.start, range_bytes(range), advice) == 0;
+}
