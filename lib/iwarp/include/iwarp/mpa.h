@@ -1,0 +1,204 @@
+/* MPA framing in full operation (RFC 5044 4): FPDUs written into a segment, and read in place from spans. */
+#pragma once
+
+#include <base/span.h>
+#include <base/util.h>
+#include <crc/crc.h>
+#include <iwarp/term_code.h>
+#include <iwarp/wire.h>
+
+/* From here up, one fused pass beats a copy and then a CRC. */
+#define MPA_FUSED_COPY_BYTES_MIN 512U
+
+/* One direction of a stream. */
+struct mpa_half {
+    uint32_t offset; /* of the next FPDU, from the end of the start-up frame; may wrap */
+    bool markers;
+    bool crc;
+};
+
+static inline uint32_t mpa_pad_bytes(uint32_t ulpdu_length)
+{
+    return -(MPA_LENGTH_BYTES + ulpdu_length) & 3;
+}
+
+/* 0 if a marker is due at offset. */
+static inline uint32_t mpa_bytes_before_marker(uint32_t offset)
+{
+    return -offset % MPA_MARKER_INTERVAL;
+}
+
+/* RFC 5044 4.5: the longest ULPDU that fits in room, wherever the markers fall. */
+static inline uint32_t mpa_mulpdu(const struct mpa_half *half, uint32_t room)
+{
+    uint32_t overhead = MPA_LENGTH_BYTES + MPA_CRC_BYTES + room % 4;
+
+    if (half->markers)
+        overhead += MPA_MARKER_BYTES * ((room + MPA_MARKER_INTERVAL - 1) / MPA_MARKER_INTERVAL);
+    return room > overhead ? MIN(room - overhead, MPA_MULPDU_MAX) : 0;
+}
+
+/* An FPDU being written. */
+struct mpa_writer {
+    struct mpa_half half;
+    uint8_t *start, *length_field, *cursor;
+    const uint8_t *summed; /* crc covers from start to here */
+    uint32_t crc;
+    uint32_t ulpdu_length;
+};
+
+static inline uint32_t mpa_writer_offset(const struct mpa_writer *writer)
+{
+    return writer->half.offset + (uint32_t)(writer->cursor - writer->start);
+}
+
+static inline void mpa_write_due_marker(struct mpa_writer *writer)
+{
+    if (!writer->half.markers || mpa_bytes_before_marker(mpa_writer_offset(writer)) != 0)
+        return;
+    *(struct wire_mpa_marker *)writer->cursor =
+        (struct wire_mpa_marker){.pointer = htobe16((uint16_t)(writer->cursor - writer->length_field))};
+    writer->cursor += MPA_MARKER_BYTES;
+}
+
+static inline void mpa_write(struct mpa_writer *writer, const void *data, uint32_t length)
+{
+    const uint8_t *from = data;
+
+    if (writer->half.markers) {
+        while (length > 0) {
+            mpa_write_due_marker(writer);
+            uint32_t piece = MIN(length, mpa_bytes_before_marker(mpa_writer_offset(writer)));
+            copy_payload(writer->cursor, from, piece);
+            writer->cursor += piece;
+            from += piece;
+            length -= piece;
+        }
+        return;
+    }
+    if (length >= MPA_FUSED_COPY_BYTES_MIN && writer->half.crc) {
+        writer->crc = crc32c_update(writer->crc, writer->summed, (size_t)(writer->cursor - writer->summed));
+        writer->crc = crc32c_copy(writer->crc, writer->cursor, from, length);
+        writer->summed = writer->cursor + length;
+    } else {
+        memcpy(writer->cursor, from, length);
+    }
+    writer->cursor += length;
+}
+
+/* Write exactly ulpdu_length bytes, at most mpa_mulpdu() of the room at out, and then end. */
+static inline struct mpa_writer mpa_write_begin(const struct mpa_half *half, uint8_t *out,
+                                                uint32_t ulpdu_length)
+{
+    struct mpa_writer writer = {*half, out, out, out, out, CRC32C_START, ulpdu_length};
+    __be16 length = htobe16((uint16_t)ulpdu_length);
+
+    mpa_write_due_marker(&writer);
+    writer.length_field = writer.cursor;
+    memcpy(writer.cursor, &length, sizeof(length));
+    writer.cursor += sizeof(length);
+    return writer;
+}
+
+/* Returns the FPDU's length on the wire. */
+static inline uint32_t mpa_write_end(struct mpa_half *half, struct mpa_writer *writer)
+{
+    __le32 crc = 0;
+
+    /* No marker falls inside the pad, and the CRC's place leaves room for a whole word of zeros. */
+    memcpy(writer->cursor, &crc, sizeof(crc));
+    writer->cursor += mpa_pad_bytes(writer->ulpdu_length);
+    mpa_write_due_marker(writer);
+    if (half->crc)
+        crc = htole32(~crc32c_update(writer->crc, writer->summed, (size_t)(writer->cursor - writer->summed)));
+    memcpy(writer->cursor, &crc, sizeof(crc));
+    writer->cursor += sizeof(crc);
+    half->offset = mpa_writer_offset(writer);
+    return (uint32_t)(writer->cursor - writer->start);
+}
+
+/* What is left of a received ULPDU, still in its frames. */
+struct mpa_ulpdu {
+    struct span_cursor bytes; /* markers and all */
+    uint32_t left;            /* markers not counted */
+    uint32_t before_marker;   /* UINT32_MAX without markers */
+};
+
+enum mpa_status {
+    MPA_WHOLE,
+    MPA_UNFINISHED,
+    MPA_BAD_CRC,
+    MPA_BAD_MARKER,
+};
+
+enum mpa_status mpa_read_scattered(struct mpa_half *half, struct span_cursor *stream,
+                                   struct mpa_ulpdu *ulpdu);
+
+/* Checks the next FPDU of a stream that has bytes left. Only if it is whole do half and stream move past it.
+ */
+static inline enum mpa_status mpa_read(struct mpa_half *half, struct span_cursor *stream,
+                                       struct mpa_ulpdu *ulpdu)
+{
+    struct span bytes = span_peek(stream);
+    __le32 crc;
+
+    if (half->markers || bytes.length < MPA_LENGTH_BYTES)
+        return mpa_read_scattered(half, stream, ulpdu);
+    uint32_t length = (uint32_t)bytes.data[0] << 8 | bytes.data[1];
+    uint32_t covered = MPA_LENGTH_BYTES + length + mpa_pad_bytes(length);
+    if (bytes.length < covered + MPA_CRC_BYTES)
+        return mpa_read_scattered(half, stream, ulpdu);
+
+    memcpy(&crc, bytes.data + covered, sizeof(crc));
+    if (half->crc && le32toh(crc) != ~crc32c_update(CRC32C_START, bytes.data, covered))
+        return MPA_BAD_CRC;
+    *ulpdu = (struct mpa_ulpdu){
+        {{bytes.data + MPA_LENGTH_BYTES, length}, stream->next, length}, length, UINT32_MAX};
+    half->offset += span_take(stream, covered + MPA_CRC_BYTES).length;
+    return MPA_WHOLE;
+}
+
+/* The next bytes that lie together: from 1 to most, which is at most ulpdu->left. */
+static inline struct span mpa_ulpdu_take(struct mpa_ulpdu *ulpdu, uint32_t most)
+{
+    if (ulpdu->before_marker == 0) {
+        span_skip(&ulpdu->bytes, MPA_MARKER_BYTES);
+        ulpdu->before_marker = MPA_MARKER_INTERVAL - MPA_MARKER_BYTES;
+    }
+    struct span piece = span_take(&ulpdu->bytes, MIN(most, ulpdu->before_marker));
+    ulpdu->before_marker -= piece.length;
+    ulpdu->left -= piece.length;
+    return piece;
+}
+
+static inline void mpa_ulpdu_read(struct mpa_ulpdu *ulpdu, void *to, uint32_t length)
+{
+    for (uint32_t done = 0; done < length;) {
+        struct span piece = mpa_ulpdu_take(ulpdu, length - done);
+
+        memcpy((uint8_t *)to + done, piece.data, piece.length);
+        done += piece.length;
+    }
+}
+
+/* The next length bytes, without moving on: in place if they lie together, else gathered in spare. */
+static inline const uint8_t *mpa_ulpdu_peek(const struct mpa_ulpdu *ulpdu, uint8_t *spare, uint32_t length)
+{
+    if (LIKELY(ulpdu->bytes.rest.length >= length && ulpdu->before_marker >= length))
+        return ulpdu->bytes.rest.data;
+    struct mpa_ulpdu ahead = *ulpdu;
+    mpa_ulpdu_read(&ahead, spare, length);
+    return spare;
+}
+
+static inline void mpa_ulpdu_skip(struct mpa_ulpdu *ulpdu, uint32_t length)
+{
+    while (length > 0)
+        length -= mpa_ulpdu_take(ulpdu, length).length;
+}
+
+/*
+ * RFC 5044 6: whether a segment that came out of order, at half's offset, is exactly one sound FPDU, as a
+ * marker inside it proves.
+ */
+bool mpa_read_ahead(struct mpa_half half, const struct span *segment, struct mpa_ulpdu *ulpdu);
