@@ -1,0 +1,141 @@
+/* Placement when segments from the kernel's TCP are really lost. */
+#include "rig.h"
+
+#include <string.h>
+
+#define EAGER "--set mpa.markers=on --set ddp.placement=eager"
+
+enum {
+    LOST_BYTES = 200,
+    WRITE_BYTES = 1200,
+    WRITES = 6
+};
+
+TestSuite(loss, .fini = rig_report);
+
+static uint8_t *write_target(const struct link *link, size_t index)
+{
+    return link->bytes + (index + 1) * WRITE_BYTES;
+}
+
+/* Sends a Write that is lost until rig_lose_nothing(). */
+static void open_hole(struct link *link)
+{
+    peer_queue(link->peer, link_write(link, 0, pattern(LOST_BYTES, 1), LOST_BYTES));
+    rig_lose(text("ip length %zu", HEADERS_BYTES + link->peer->queued_bytes));
+    peer_flush(link->peer);
+}
+
+/* Sends Writes and then a Send beyond a hole, and fills the hole once they have all reached Weft. */
+static void send_beyond_a_hole(const char *flags, bool placed_early)
+{
+    rig_start(flags);
+    struct link link = link_open();
+
+    post_receive(link.end, 0, region_sge(link.region, 0, 0));
+    open_hole(&link);
+    int64_t segments_before = rig_stat("tcp.segments_in");
+    for (size_t i = 0; i < WRITES; i++)
+        peer_send(link.peer, link_write(&link, (i + 1) * WRITE_BYTES, pattern(WRITE_BYTES, i), WRITE_BYTES));
+    peer_send(link.peer, untagged_message(link.peer, OP_SEND, NULL, 0));
+    eventually(rig_stat("tcp.segments_in") > segments_before + WRITES);
+
+    must_eq(rig_stat("ddp.placed_ahead_bytes"), placed_early ? WRITES * WRITE_BYTES : 0);
+    must_eq(rig_stat("tcp.frames_held"), placed_early ? 1 : WRITES + 1);
+    for (size_t i = 0; i < WRITES; i++)
+        must_eq(all_bytes_are(write_target(&link, i), WRITE_BYTES, 0), !placed_early);
+    must(all_bytes_are(link.bytes, LOST_BYTES, 0));
+    expect_no_completion(link.end->recv_cq, 0);
+
+    rig_lose_nothing();
+    expect_completion(link.end->recv_cq, IBV_WC_SUCCESS);
+    pattern_check(link.bytes, LOST_BYTES, 1);
+    for (size_t i = 0; i < WRITES; i++)
+        pattern_check(write_target(&link, i), WRITE_BYTES, i);
+    link_close(&link);
+    rig_stop();
+}
+
+Test(loss, ordered_placement_holds_all_beyond_a_hole)
+{
+    send_beyond_a_hole("--set mpa.markers=on", false);
+}
+
+Test(loss, eager_placement_places_writes_beyond_a_hole_but_completes_in_order)
+{
+    send_beyond_a_hole(EAGER, true);
+}
+
+Test(loss, eager_placement_needs_markers)
+{
+    send_beyond_a_hole("--set ddp.placement=eager", false);
+}
+
+Test(loss, faulty_write_beyond_a_hole_is_not_placed_and_is_reported_in_its_turn)
+{
+    rig_start(EAGER);
+    for (int bad_crc = 0; bad_crc <= 1; bad_crc++) {
+        scenario(bad_crc ? "a wrong CRC" : "out of bounds");
+        struct link link = link_open();
+
+        open_hole(&link);
+        peer_queue(link.peer, link_write(&link, REGION_BYTES - WRITE_BYTES + !bad_crc,
+                                         pattern(WRITE_BYTES, 2), WRITE_BYTES));
+        link.peer->queued[link.peer->queued_bytes - 1] ^= bad_crc;
+        peer_flush(link.peer);
+        eventually(rig_stat("tcp.frames_held") > 0);
+        must(!peer_has_input(link.peer, 0));
+        rig_lose_nothing();
+        must_eq(peer_expect_terminate(link.peer).cause, bad_crc ? 0x2002 : 0x1101);
+        pattern_check(link.bytes, LOST_BYTES, 1);
+        must(all_bytes_are(link.bytes + LOST_BYTES, REGION_BYTES - LOST_BYTES, 0));
+        link_destroy(&link);
+    }
+    rig_stop();
+}
+
+/* Full-sized FPDUs, each in a segment of its own as an adapter would send them. */
+static void send_aligned(struct link *link, struct segment message)
+{
+    uint32_t room = link->peer->mulpdu_bytes - TAGGED_HEADER_BYTES;
+
+    for (uint32_t done = 0; done < message.length; done += room) {
+        struct segment part = message;
+
+        part.last = message.length - done <= room;
+        part.length = part.last ? message.length - done : room;
+        part.payload += done;
+        part.to += done;
+        peer_send(link->peer, part);
+    }
+}
+
+Test(loss, eager_placement_survives_random_loss)
+{
+    enum {
+        LENGTH = REGION_BYTES - 100
+    };
+
+    rig_start(EAGER);
+    struct link link = link_open();
+
+    rig_lose("ip length > 1000 numgen random mod 100 < 3");
+    for (uint64_t round = 0; round < 4; round++) {
+        scenario("round %lu", round);
+        send_aligned(&link, link_write(&link, 0, pattern(LENGTH, round), LENGTH));
+        link_settle(&link);
+        pattern_check(link.bytes, LENGTH, round);
+
+        post(link.end, link_work(&link, IBV_WR_RDMA_READ, LENGTH));
+        struct read_request request = peer_expect_read_request(link.peer);
+        send_aligned(&link, tagged_message(OP_READ_RESPONSE, request.sink_stag, request.sink_to,
+                                           pattern(LENGTH, ~round), LENGTH));
+        expect_completion(link.end->send_cq, IBV_WC_SUCCESS);
+        pattern_check(link.bytes, LENGTH, ~round);
+
+        exchange_data(&link, LENGTH); /* cut wherever the kernel likes */
+    }
+    must(rig_stat("ddp.placed_ahead_bytes") > 0);
+    link_close(&link);
+    rig_stop();
+}
