@@ -1,0 +1,126 @@
+/* Stock programs between Weft and Linux's Soft-iWARP, with each as the server. */
+#include "guest.h"
+
+#include <signal.h>
+
+static void run_ucmatose(struct host server, struct host client)
+{
+    uint16_t port = unused_port();
+    const char *ucmatose = text("ucmatose -p %u -c 2 -S 3000", port);
+    struct process *serving = host_serve(server, port, ucmatose);
+
+    process_wait_ok(host_spawn(client, "%s -s %s", ucmatose, server.address));
+    process_wait_ok(serving);
+    must(process_printed(serving, "data transfers complete"), "%s", process_report(serving));
+}
+
+static void run_perftest(struct host server, struct host client, const char *program)
+{
+    uint16_t port = unused_port();
+    const char *perftest = text("%s -R -F -n 100 -s 4096 -p %u", program, port);
+    struct process *serving = host_serve(server, port, perftest);
+    struct process *dialling = host_spawn(client, "%s %s", perftest, server.address);
+
+    must(process_wait(dialling) == 0 && process_printed(dialling, "\n 4096 "), "%s%s",
+         process_report(dialling), process_report(serving));
+    process_wait_ok(serving);
+}
+
+static void run_programs(struct host server, struct host client)
+{
+    static const char *const perftests[] = {"ib_write_bw",  "ib_read_bw",  "ib_send_bw",
+                                            "ib_write_lat", "ib_read_lat", "ib_send_lat"};
+
+    rping_between(server, client, 10, 5000);
+    run_ucmatose(server, client);
+    for (size_t i = 0; i < sizeof(perftests) / sizeof(*perftests); i++)
+        run_perftest(server, client, perftests[i]);
+}
+
+/* Pings until the end that is on Weft, which this returns, is stopped. */
+static struct process *start_pinging(struct host server, struct host client)
+{
+    uint16_t port = unused_port();
+    const char *rping = text("rping -V -a %s -p %u -C 1000000", server.address, port);
+    struct process *serving = host_serve(server, port, text("%s -s", rping));
+    struct process *dialling = host_spawn(client, "%s -c", rping);
+
+    return server.weftd != NULL ? serving : dialling;
+}
+
+static void await_traffic(struct host weft, int connection)
+{
+    const char *path = text("connections.%d.sent_bytes", connection);
+    int64_t before = daemon_stat(weft.weftd, path);
+
+    eventually(daemon_stat(weft.weftd, path) > before + 1000);
+}
+
+/* Soft-iWARP never asks for CRC, so Weft's setting decides. */
+static void check_crc_in_use(struct host weft, bool crc)
+{
+    struct process *pings[] = {start_pinging(SOFT_IWARP, weft), start_pinging(weft, SOFT_IWARP)};
+
+    daemon_await_status(weft.weftd, "connections", 2);
+    for (int i = 0; i < 2; i++) {
+        await_traffic(weft, i);
+        must(daemon_stat(weft.weftd, text("connections.%d.crc", i)) == crc);
+    }
+    for (int i = 0; i < 2; i++)
+        process_end(pings[i], SIGKILL);
+}
+
+static void run_on_port(const char *kind)
+{
+    bridge_create();
+    struct process *guest = guest_start();
+
+    for (int crc = 1; crc >= 0; crc--) {
+        struct host weft = weft_start(kind, crc ? "--set mpa.crc=on" : "--set mpa.crc=off");
+
+        process_wait_ok(host_spawn(SOFT_IWARP, "ip neighbour flush to " WEFT_ADDRESS));
+        run_programs(weft, SOFT_IWARP);
+        run_programs(SOFT_IWARP, weft);
+        check_crc_in_use(weft, crc);
+        weft_stop(weft);
+    }
+    guest_stop(guest);
+}
+
+Test(siw, programs_run_on_tap)
+{
+    run_on_port("tap");
+}
+
+Test(siw, programs_run_on_packet)
+{
+    run_on_port("packet");
+}
+
+Test(siw, connections_survive_loss_and_an_outage)
+{
+    bridge_create();
+    skip_unless_installed("nft");
+    struct process *guest = guest_start();
+    struct host weft = weft_start("tap", "");
+
+    bridge_lose("numgen random mod 100 < 2");
+    rping_between(weft, SOFT_IWARP, 100, 8000);
+    rping_between(SOFT_IWARP, weft, 100, 8000);
+    must(bridge_lose_nothing() > 0 && daemon_stat(weft.weftd, "tcp.retransmissions") > 0);
+
+    struct process *pings[] = {start_pinging(SOFT_IWARP, weft), start_pinging(weft, SOFT_IWARP)};
+
+    daemon_await_status(weft.weftd, "connections", 2);
+    for (int i = 0; i < 2; i++)
+        await_traffic(weft, i);
+    bridge_lose("");
+    sleep_ms(10000);
+    must(bridge_lose_nothing() > 0);
+    for (int i = 0; i < 2; i++) {
+        await_traffic(weft, i);
+        must(process_running(pings[i]), "%s", process_report(pings[i]));
+    }
+    weft_stop(weft);
+    guest_stop(guest);
+}
