@@ -53,6 +53,22 @@ Test(startup, initiator_sends_the_rtr_that_the_peer_picks)
     rig_stop();
 }
 
+Test(startup, read_rtr_works_though_neither_program_reads)
+{
+    struct end_options options = END_DEFAULTS;
+    struct startup request = USUAL_STARTUP;
+
+    rig_start("");
+    request.rtr = RTR_READ;
+    request.ird = request.ord = options.ird = options.ord = 0;
+    struct link link = link_from_peer(request, &options);
+
+    must_eq(link.weft_frame.ird, 1);
+    peer_sends(&link, OP_SEND, 100);
+    link_close(&link);
+    rig_stop();
+}
+
 Test(startup, responder_sends_nothing_before_the_rtr)
 {
     rig_start("");
@@ -177,6 +193,20 @@ Test(startup, read_limits_are_negotiated)
              link.event.param.conn.initiator_depth <= row->peer_ird);
         link_close(&link);
     }
+    rig_stop();
+}
+
+Test(startup, initiator_raises_its_ird_to_the_ord_of_the_reply)
+{
+    struct end_options options = END_DEFAULTS;
+
+    rig_start("");
+    options.ird = 0;
+    struct link link = link_from_weft(USUAL_STARTUP, &options);
+
+    must_eq(link.weft_frame.ird, 0);
+    peer_reads(&link, 100);
+    link_close(&link);
     rig_stop();
 }
 

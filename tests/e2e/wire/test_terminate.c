@@ -47,6 +47,7 @@ static const struct fault faults[] = {
     {"invalidating an unknown STag", 0x0100, 0x0109, OP_SEND_INVALIDATE, .target = UNKNOWN_STAG},
     {"RDMAP version 2 in a Send", 0x0205, .opcode = OP_SEND, .rdmap_version = 1},
     {"RDMAP version 3 in a Write", 0x0205, .opcode = OP_WRITE, .rdmap_version = 2},
+    {"opcode 12, which only queue pairs connected by hand may use", 0x0206, .opcode = 12},
     {"opcode 15", 0x0206, .opcode = 15},
     {"a tagged Send", 0x0206, .opcode = OP_SEND, .flip_tagged = true},
     {"an untagged Write", 0x0206, .opcode = OP_WRITE, .flip_tagged = true},
