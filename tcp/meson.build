@@ -1,2 +1,12 @@
 tcp_include = include_directories('include')
-tcp = declare_dependency(include_directories: tcp_include, dependencies: [base, dpdk])
+tcp_sources = files(
+    'ack.c', 'alarm.c', 'budget.c', 'conn.c', 'cookie.c', 'handshake.c', 'input.c', 'loss.c', 'mtu.c',
+    'output.c', 'receive.c', 'recovery.c', 'scoreboard.c', 'segment.c', 'send.c', 'stack.c', 'wheel.c',
+    'congestion/bbr.c', 'congestion/cubic.c', 'congestion/dctcp.c',
+    'ip/arp.c', 'ip/icmp.c', 'ip/ndp.c', 'ip/neighbour.c', 'ip/packet.c', 'ip/path.c', 'ip/route.c',
+    'ip/steer.c',
+)
+tcp_dependencies = [base, crc, dpdk, dependency('libsodium'), cc.find_library('m')]
+tcp_lib = static_library('tcp', tcp_sources,
+    include_directories: tcp_include, dependencies: tcp_dependencies, c_args: strict_args)
+tcp = declare_dependency(include_directories: tcp_include, link_with: tcp_lib, dependencies: [base, dpdk])

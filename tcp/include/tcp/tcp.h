@@ -56,6 +56,7 @@ struct tcp_config {
     uint32_t connections_max;    /* for each stack */
     uint32_t half_open_max;      /* beyond this, SYN cookies */
     uint8_t secret[16];          /* keys sequence numbers, cookies and tables; the only randomness */
+    uint32_t first_sequence;     /* for simulations of the wrap; 0 leaves it unpredictable */
 };
 
 /* Callbacks may call anything here except tcp_advance(), tcp_input(), tcp_flush() and tcp_stack_destroy(). */
@@ -173,6 +174,17 @@ void tcp_abort(struct tcp_conn *conn);
     X(bad_checksums, "Segments dropped for their checksum")                                                  \
     X(retransmissions, "Segments sent again")                                                                \
     X(timeouts, "Retransmission timeouts")                                                                   \
+    X(loss_probes, "Tail loss probes")                                                                       \
+    X(recoveries, "Fast recoveries")                                                                         \
+    X(undone_recoveries, "Recoveries and timeouts that proved needless")                                     \
+    X(ecn_reductions, "Window reductions for congestion marks")                                              \
+    X(drawn_acks, "Last bytes sent again to draw a delayed acknowledgement")                                 \
+    X(out_of_order, "Segments that arrived beyond a hole")                                                   \
+    X(frames_shed, "Received frames dropped to stay within the budget")                                      \
+    X(frame_shortages, "Times the pool had no frame")                                                        \
+    X(mtu_reductions, "Times a path's MTU was lowered")                                                      \
+    X(challenge_acks, "Acknowledgements sent in answer to refused segments")                                 \
+    X(syn_cookies, "SYN cookies sent")                                                                       \
     X(resets_in, "Resets received")                                                                          \
     X(resets_out, "Resets sent")
 

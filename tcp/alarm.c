@@ -1,0 +1,255 @@
+/* A connection's deadlines. None is started or stopped: the state says which apply, and the earliest is set.
+ */
+#include "conn.h"
+
+#define RTO_INITIAL_NS     NS_PER_S
+#define RTO_SLACK_MIN_NS   (200 * NS_PER_MS)
+#define RTO_MAX_NS         (60 * NS_PER_S)
+#define PROBE_SLACK_NS     (100 * NS_PER_US)
+#define LOCAL_SLACK_NS     (5 * NS_PER_MS) /* the local route loses frames only when its queue overflows */
+#define DRAW_SLACK_NS      (40 * NS_PER_US)
+#define PERSIST_MIN_NS     NS_PER_MS
+#define PERSIST_MAX_NS     NS_PER_S
+#define PERSIST_TIMEOUT_NS (2 * NS_PER_S) /* at least: Linux answers only two probes a second */
+#define UNRESOLVED_NS      (3 * NS_PER_S)
+#define TIME_WAIT_NS       (60 * NS_PER_S)
+#define FIN_WAIT_2_MAX_NS  (60 * NS_PER_S)
+#define TIMEOUT_MAX_NS     (NS_PER_S * 86400 * 365) /* keeps sums of times from overflowing */
+#define BACKOFF_MAX        20U
+#define TRIES_PER_TIMEOUT  8U
+#define BLIND_PROBES_MAX   2U /* a third duplicate would look like loss to us, without SACK */
+
+struct alarm {
+    uint64_t deadline_ns;
+    void (*ring)(struct tcp_conn *conn);
+};
+
+static void bump(uint8_t *count)
+{
+    if (*count < BACKOFF_MAX)
+        (*count)++;
+}
+
+uint64_t tcp_probe_interval_ns(const struct tcp_conn *conn)
+{
+    uint64_t slack_ns = tcp_is_local_route(conn) ? LOCAL_SLACK_NS : PROBE_SLACK_NS;
+
+    if (UNLIKELY(!conn->rtt.smoothed_ns))
+        return RTO_SLACK_MIN_NS;
+    return MIN((2 * (uint64_t)conn->rtt.smoothed_ns + slack_ns) << conn->clocks.probe_backoff,
+               2 * (uint64_t)conn->rtt.smoothed_ns + RTO_SLACK_MIN_NS);
+}
+
+/* RFC 6298. Backing off stops short of the user timeout, so that the end of an outage is noticed. */
+static uint64_t rto_ns(const struct tcp_conn *conn)
+{
+    const struct rtt *rtt = &conn->rtt;
+    uint64_t base_ns = rtt->smoothed_ns + MAX(4 * (uint64_t)rtt->variance_ns, RTO_SLACK_MIN_NS);
+
+    if (!rtt->smoothed_ns && !tcp_is_local_route(conn))
+        base_ns = RTO_INITIAL_NS;
+    uint64_t most_ns = MIN(conn->clocks.user_timeout_ns / TRIES_PER_TIMEOUT, RTO_MAX_NS);
+
+    return MAX(base_ns, MIN(base_ns << conn->clocks.rto_backoff, most_ns));
+}
+
+static void give_up(struct tcp_conn *conn)
+{
+    bool is_unresolved = conn->state == SYN_SENT && tcp_resolve(conn->stack, &conn->flow.remote) != 0;
+
+    if (conn->state >= ESTABLISHED && conn->state != TIME_WAIT)
+        tcp_send_reset(conn);
+    tcp_conn_end(conn, is_unresolved ? EHOSTUNREACH : ETIMEDOUT);
+}
+
+static void back_off(struct tcp_conn *conn)
+{
+    conn->clocks.rto_start_ns = conn->stack->now_ns;
+    bump(&conn->clocks.timeouts);
+    bump(&conn->clocks.rto_backoff);
+    neighbour_doubt(conn->stack, &conn->flow.remote);
+}
+
+static void resend_syn(struct tcp_conn *conn)
+{
+    if (conn->stack->now_ns - conn->clocks.progress_ns >= UNRESOLVED_NS &&
+        tcp_resolve(conn->stack, &conn->flow.remote) != 0) {
+        give_up(conn);
+        return;
+    }
+    conn->stack->counters.retransmissions++;
+    back_off(conn);
+    tcp_send_syn(conn);
+}
+
+static void time_out(struct tcp_conn *conn)
+{
+    back_off(conn);
+    tcp_mtu_on_timeout(conn);
+    tcp_recovery_on_timeout(conn);
+}
+
+static void note_probe(struct tcp_conn *conn)
+{
+    conn->clocks.probe_start_ns = conn->stack->now_ns;
+    bump(&conn->clocks.probes);
+}
+
+static void probe_loss(struct tcp_conn *conn)
+{
+    struct clocks *clocks = &conn->clocks;
+
+    /* The first probe gets a whole timeout: it may be we who were not running (RFC 8985 7.3). */
+    if (clocks->probes == 0)
+        clocks->rto_start_ns = conn->stack->now_ns;
+    note_probe(conn);
+    bump(&clocks->probe_backoff);
+    tcp_recovery_on_probe_timer(conn);
+}
+
+static void probe_peer(struct tcp_conn *conn)
+{
+    if (conn->clocks.probe_start_ns > conn->clocks.heard_ns && conn->clocks.probes > 0)
+        neighbour_doubt(conn->stack, &conn->flow.remote);
+    note_probe(conn);
+    tcp_send_empty_probe(conn);
+}
+
+static void draw_ack(struct tcp_conn *conn)
+{
+    conn->snd.wants_draw = false;
+    tcp_send_last_byte(conn);
+}
+
+static void wake(struct tcp_conn *conn)
+{
+    conn->clocks.wake_ns = NEVER_NS;
+    if (conn->state < ESTABLISHED) {
+        tcp_send_syn(conn);
+        return;
+    }
+    if (conn->owes_ack || (conn->rcv.wants_resume && conn->rcv.is_holding))
+        tcp_owe_ack(conn);
+    if (conn->rcv.wants_resume)
+        conn->rcv.wants_resume = conn->rcv.is_holding = false;
+}
+
+static void consider(struct alarm *alarm, uint64_t deadline_ns, void (*ring)(struct tcp_conn *conn))
+{
+    if (deadline_ns < alarm->deadline_ns)
+        *alarm = (struct alarm){deadline_ns, ring};
+}
+
+static void consider_idle(const struct tcp_conn *conn, struct alarm *alarm)
+{
+    const struct clocks *clocks = &conn->clocks;
+    uint64_t keepalive_ns = MIN(conn->stack->config.keepalive_ns, TIMEOUT_MAX_NS);
+
+    if (conn->state == TIME_WAIT) {
+        consider(alarm, clocks->progress_ns + TIME_WAIT_NS, give_up);
+    } else if (conn->state == FIN_WAIT_2) {
+        consider(alarm, clocks->progress_ns + MIN(clocks->user_timeout_ns, FIN_WAIT_2_MAX_NS), give_up);
+    } else if (keepalive_ns && !tcp_is_local_route(conn)) {
+        uint64_t first_ns = clocks->heard_ns + keepalive_ns;
+
+        if (clocks->probe_start_ns < first_ns) {
+            consider(alarm, first_ns, probe_peer);
+            return;
+        }
+        consider(alarm, first_ns + clocks->user_timeout_ns, give_up);
+        consider(alarm, clocks->probe_start_ns + clocks->user_timeout_ns / TRIES_PER_TIMEOUT + 1, probe_peer);
+    }
+}
+
+static void consider_persist(const struct tcp_conn *conn, struct alarm *alarm)
+{
+    const struct clocks *clocks = &conn->clocks;
+    uint64_t timeout_ns = MAX(clocks->user_timeout_ns, PERSIST_TIMEOUT_NS);
+    uint64_t first_ns = MAX(tcp_probe_interval_ns(conn), PERSIST_MIN_NS);
+    uint64_t most_ns = MIN(PERSIST_MAX_NS, timeout_ns / TRIES_PER_TIMEOUT);
+
+    consider(alarm, clocks->progress_ns + timeout_ns, give_up);
+    consider(alarm, clocks->probe_start_ns + MIN(first_ns << clocks->probes, most_ns), probe_peer);
+}
+
+static void consider_flight(const struct tcp_conn *conn, struct alarm *alarm)
+{
+    const struct clocks *clocks = &conn->clocks;
+    const struct rtt *rtt = &conn->rtt;
+
+    consider(alarm, clocks->progress_ns + clocks->user_timeout_ns, give_up);
+    if (conn->snd.una == conn->snd.nxt)
+        return;
+    consider(alarm, clocks->reorder_ns, tcp_recovery_on_reorder_timer);
+    consider(alarm, clocks->rto_start_ns + rto_ns(conn), time_out);
+    if (clocks->timeouts == 0 && (conn->uses_sack || clocks->probes < BLIND_PROBES_MAX))
+        consider(alarm, clocks->probe_start_ns + tcp_probe_interval_ns(conn), probe_loss);
+    /* Delayed ACKs swell the smoothed time, so the least one bounds the wait. */
+    if (conn->snd.wants_draw && conn->recovery.phase < PHASE_RECOVERING)
+        consider(alarm,
+                 clocks->probe_start_ns + MIN(rtt->smoothed_ns, 2 * (uint64_t)rtt->min_ns) + rtt->min_ns / 4 +
+                     DRAW_SLACK_NS,
+                 draw_ack);
+}
+
+static struct alarm next_alarm(const struct tcp_conn *conn)
+{
+    const struct clocks *clocks = &conn->clocks;
+    struct alarm alarm = {clocks->wake_ns, wake};
+
+    if (UNLIKELY(conn->state < ESTABLISHED)) {
+        consider(&alarm, clocks->progress_ns + MIN(conn->stack->config.connect_timeout_ns, TIMEOUT_MAX_NS),
+                 give_up);
+        consider(&alarm, clocks->rto_start_ns + rto_ns(conn), resend_syn);
+    } else if (conn->snd.una == conn->snd.end) {
+        consider_idle(conn, &alarm);
+    } else if (UNLIKELY(conn->snd.is_window_closed)) {
+        consider_persist(conn, &alarm);
+    } else {
+        consider_flight(conn, &alarm);
+    }
+    return alarm;
+}
+
+void tcp_alarm_update(struct tcp_conn *conn)
+{
+    tcp_alarm_by(conn, next_alarm(conn).deadline_ns);
+}
+
+static void fire(struct timer *timer)
+{
+    struct tcp_conn *conn = CONTAINER_OF(timer, struct tcp_conn, clocks.timer);
+    uint64_t now_ns = conn->stack->now_ns;
+
+    if (conn->state == CLOSED)
+        return;
+    struct alarm alarm = next_alarm(conn);
+
+    if (alarm.deadline_ns > now_ns) {
+        tcp_alarm_by(conn, alarm.deadline_ns);
+        return;
+    }
+    alarm.ring(conn);
+    /* A resume was promised for this very advance. */
+    if (alarm.ring != wake && conn->state != CLOSED && conn->clocks.wake_ns <= now_ns)
+        wake(conn);
+    tcp_conn_serve(conn);
+}
+
+void tcp_alarm_init(struct tcp_conn *conn)
+{
+    conn->clocks = (struct clocks){
+        .timer.fire = fire,
+        .progress_ns = conn->stack->now_ns,
+        .reorder_ns = NEVER_NS,
+        .wake_ns = NEVER_NS,
+        .user_timeout_ns = MIN(conn->stack->config.user_timeout_ns, TIMEOUT_MAX_NS),
+    };
+}
+
+void tcp_set_user_timeout(struct tcp_conn *conn, uint64_t timeout_ns)
+{
+    conn->clocks.user_timeout_ns =
+        MIN(timeout_ns ? timeout_ns : conn->stack->config.user_timeout_ns, TIMEOUT_MAX_NS);
+    tcp_alarm_update(conn);
+}

@@ -1,0 +1,103 @@
+/* What happens when frames run short: held ones are given up, since their senders still have them. */
+#include "conn.h"
+
+static struct tcp_conn *first_holder(const struct tcp_stack *stack)
+{
+    struct tcp_conn *conn = TAILQ_FIRST(&stack->holders);
+
+    return conn && conn == stack->lending ? TAILQ_NEXT(conn, queue_link) : conn;
+}
+
+struct rte_mbuf *tcp_frame_alloc_shedding(struct tcp_stack *stack)
+{
+    for (;;) {
+        tcp_free_spent(stack);
+        struct rte_mbuf *frame = rte_pktmbuf_alloc(stack->frame_pool);
+        struct tcp_conn *holder = first_holder(stack);
+
+        if (frame)
+            return frame;
+        if (!holder) {
+            stack->counters.frame_shortages++;
+            return NULL;
+        }
+        tcp_receive_shed(holder);
+    }
+}
+
+bool tcp_budget_reclaim(struct tcp_stack *stack)
+{
+    struct tcp_conn *holder = first_holder(stack);
+
+    if (!holder)
+        return false;
+    /* Frames beyond a hole were selectively acknowledged, and taking that back is dear. */
+    if (tcp_budget_left(stack) > 0 &&
+        !(holder->rcv.is_holding && stack->gauges.frames_held > stack->frames_budget / 4))
+        return false;
+    tcp_receive_shed(holder);
+    return true;
+}
+
+static void leave_holders(struct tcp_conn *conn)
+{
+    if (conn->is_listed_holder)
+        TAILQ_REMOVE(&conn->stack->holders, conn, queue_link);
+    conn->is_listed_holder = false;
+}
+
+void tcp_budget_note_held(struct tcp_conn *conn)
+{
+    struct tcp_stack *stack = conn->stack;
+
+    leave_holders(conn);
+    if (conn->rcv.frames == 0)
+        return;
+    conn->is_listed_holder = true;
+    if (conn->rcv.is_holding)
+        TAILQ_INSERT_HEAD(&stack->holders, conn, queue_link);
+    else
+        TAILQ_INSERT_TAIL(&stack->holders, conn, queue_link);
+    stack->gauges.frames_held_peak = MAX(stack->gauges.frames_held_peak, stack->gauges.frames_held);
+}
+
+static void wake_later(struct tcp_stack *stack)
+{
+    /* With the budget spent, it is the frames coming back that wake them. */
+    if (tcp_budget_left(stack) > 0 && !TAILQ_EMPTY(&stack->starved) && !timer_running(&stack->starved_timer))
+        timer_start(&stack->wheel, &stack->starved_timer, stack->now_ns + SHORTAGE_RETRY_NS);
+}
+
+void tcp_budget_wait(struct tcp_conn *conn)
+{
+    if (!conn->is_listed_starved)
+        TAILQ_INSERT_TAIL(&conn->stack->starved, conn, starved_link);
+    conn->is_listed_starved = true;
+    wake_later(conn->stack);
+}
+
+static void leave_starved(struct tcp_conn *conn)
+{
+    if (conn->is_listed_starved)
+        TAILQ_REMOVE(&conn->stack->starved, conn, starved_link);
+    conn->is_listed_starved = false;
+}
+
+void tcp_budget_wake(struct tcp_stack *stack)
+{
+    uint32_t turns = MIN(tcp_budget_left(stack), TCP_BURST_MAX);
+
+    for (; turns > 0 && !TAILQ_EMPTY(&stack->starved); turns--) {
+        struct tcp_conn *conn = TAILQ_FIRST(&stack->starved);
+
+        leave_starved(conn);
+        tcp_send_offer_room(conn);
+    }
+    wake_later(stack);
+}
+
+void tcp_budget_forget(struct tcp_conn *conn)
+{
+    leave_holders(conn);
+    leave_starved(conn);
+}

@@ -1,0 +1,244 @@
+/* A connection's life: the table, the states after the handshake, and what its owner is told. */
+#include "conn.h"
+
+#define TIME_WAIT_MAX 16384U
+
+static struct conn_stack *bucket_of(const struct tcp_stack *stack, const struct flow *flow)
+{
+    uint64_t salt =
+        (uint64_t)ip_addr_to_v4(&flow->local) << 32 | (uint32_t)flow->local_port << 16 | flow->remote_port;
+
+    return &stack->buckets[tcp_hash_addr(stack, &flow->remote, salt) & stack->bucket_mask];
+}
+
+static bool flow_equal(const struct flow *a, const struct flow *b)
+{
+    return a->local_port == b->local_port && a->remote_port == b->remote_port &&
+           ip_addr_equal(&a->remote, &b->remote) && ip_addr_equal(&a->local, &b->local);
+}
+
+struct tcp_conn *tcp_conn_find(struct tcp_stack *stack, const struct flow *flow)
+{
+    struct tcp_conn *conn = stack->latest;
+
+    if (conn && flow_equal(&conn->flow, flow))
+        return conn;
+    SLIST_FOREACH(conn, bucket_of(stack, flow), bucket_link)
+        if (flow_equal(&conn->flow, flow))
+            break;
+    stack->latest = conn;
+    return conn;
+}
+
+struct tcp_conn *tcp_conn_create(struct tcp_stack *stack, const struct flow *flow, enum conn_state state)
+{
+    if (stack->gauges.connections == stack->config.connections_max) {
+        if (TAILQ_EMPTY(&stack->time_wait))
+            return NULL;
+        tcp_conn_release(TAILQ_FIRST(&stack->time_wait));
+    }
+    struct tcp_conn *conn = pool_get(&stack->conns);
+
+    if (!conn)
+        return NULL;
+    *conn = (struct tcp_conn){.flow = *flow, .stack = stack, .is_passive = state == SYN_RECEIVED};
+    path_init(&conn->path, &stack->config,
+              &(struct path_params){
+                  .source = &flow->local,
+                  .destination = &flow->remote,
+                  .route = tcp_is_local(&stack->config, &flow->remote) ? TCP_ROUTE_LOCAL : TCP_ROUTE_WIRE,
+                  .protocol = IPPROTO_TCP,
+                  .hop_limit = PATH_HOP_LIMIT,
+              });
+    scoreboard_init(&conn->board);
+    tcp_receive_init(&conn->rcv);
+    tcp_alarm_init(conn);
+    tcp_conn_set_state(conn, state);
+    SLIST_INSERT_HEAD(bucket_of(stack, flow), conn, bucket_link);
+    stack->gauges.connections++;
+    return conn;
+}
+
+void tcp_conn_set_state(struct tcp_conn *conn, enum conn_state state)
+{
+    struct tcp_stack *stack = conn->stack;
+
+    if (conn->state == SYN_RECEIVED && conn->is_passive)
+        stack->half_open_count--;
+    if (state == SYN_RECEIVED && conn->is_passive)
+        stack->half_open_count++;
+    if (conn->state == TIME_WAIT) {
+        TAILQ_REMOVE(&stack->time_wait, conn, queue_link);
+        stack->time_wait_count--;
+    }
+    if (state == TIME_WAIT) {
+        TAILQ_INSERT_TAIL(&stack->time_wait, conn, queue_link);
+        stack->time_wait_count++;
+    }
+    conn->state = (uint8_t)state;
+}
+
+void tcp_conn_release(struct tcp_conn *conn)
+{
+    struct tcp_stack *stack = conn->stack;
+
+    SLIST_REMOVE(bucket_of(stack, &conn->flow), conn, tcp_conn, bucket_link);
+    SLIST_INSERT_HEAD(&stack->dead, conn, bucket_link);
+    stack->latest = NULL;
+    stack->gauges.connections--;
+    tcp_budget_forget(conn);
+    tcp_conn_set_state(conn, CLOSED);
+    timer_stop(&stack->wheel, &conn->clocks.timer);
+}
+
+void tcp_conn_end(struct tcp_conn *conn, int error)
+{
+    bool has_owner = conn->state != TIME_WAIT && !(conn->state == SYN_RECEIVED && conn->is_passive);
+
+    tcp_conn_release(conn);
+    if (has_owner)
+        conn->stack->callbacks.closed(conn->owner, error);
+}
+
+void tcp_conn_reap(struct tcp_stack *stack)
+{
+    while (!SLIST_EMPTY(&stack->dead)) {
+        struct tcp_conn *conn = SLIST_FIRST(&stack->dead);
+
+        SLIST_REMOVE_HEAD(&stack->dead, bucket_link);
+        timer_stop(&stack->wheel, &conn->clocks.timer);
+        scoreboard_clear(conn);
+        tcp_receive_shed(conn);
+        pool_put(&stack->conns, conn);
+    }
+    if (!TAILQ_EMPTY(&stack->starved))
+        timer_start(&stack->wheel, &stack->starved_timer, stack->now_ns);
+}
+
+/* No frame of a local connection can linger in a network, so it need not wait. */
+static void enter_time_wait(struct tcp_conn *conn)
+{
+    struct tcp_stack *stack = conn->stack;
+
+    if (conn->owes_ack)
+        tcp_send_ack(conn);
+    if (tcp_is_local_route(conn)) {
+        tcp_conn_end(conn, 0);
+        return;
+    }
+    if (stack->time_wait_count == TIME_WAIT_MAX)
+        tcp_conn_release(TAILQ_FIRST(&stack->time_wait));
+    tcp_receive_shed(conn);
+    tcp_budget_forget(conn);
+    tcp_conn_set_state(conn, TIME_WAIT);
+    conn->clocks.progress_ns = stack->now_ns;
+    tcp_alarm_update(conn);
+    stack->callbacks.closed(conn->owner, 0);
+}
+
+static void take_fin(struct tcp_conn *conn)
+{
+    conn->rcv.has_fin = false;
+    conn->rcv.end = ++conn->rcv.nxt;
+    tcp_owe_ack(conn);
+    tcp_conn_set_state(conn, conn->state == ESTABLISHED ? CLOSE_WAIT : CLOSING);
+    conn->stack->callbacks.finished(conn->owner);
+}
+
+static void advance_closing(struct tcp_conn *conn)
+{
+    if (conn->rcv.has_fin && conn->rcv.nxt == conn->rcv.fin_seq && !conn->rcv.is_holding)
+        take_fin(conn);
+    if (conn->snd.una != conn->snd.end)
+        return;
+    if (conn->state == FIN_WAIT_1)
+        tcp_conn_set_state(conn, FIN_WAIT_2);
+    else if (conn->state == CLOSING)
+        enter_time_wait(conn);
+    else if (conn->state == LAST_ACK)
+        tcp_conn_end(conn, 0);
+}
+
+/* Any callback may abort the connection, so each step asks again. */
+static bool is_open(const struct tcp_conn *conn)
+{
+    return conn->state >= ESTABLISHED && conn->state < TIME_WAIT;
+}
+
+void tcp_conn_serve(struct tcp_conn *conn)
+{
+    const struct tcp_callbacks *callbacks = &conn->stack->callbacks;
+    struct sender *snd = &conn->snd;
+
+    if (is_open(conn))
+        tcp_receive_deliver(conn);
+    if (snd->has_acked_news && is_open(conn)) {
+        snd->has_acked_news = false;
+        callbacks->acked(conn->owner);
+    }
+    if (UNLIKELY(snd->told_window_closed != snd->is_window_closed) && is_open(conn)) {
+        snd->told_window_closed = snd->is_window_closed;
+        callbacks->window_changed(conn->owner);
+    }
+    if (UNLIKELY(conn->rcv.has_fin || conn->state > CLOSE_WAIT) && is_open(conn))
+        advance_closing(conn);
+    if (is_open(conn)) {
+        tcp_send_pending(conn);
+        tcp_send_offer_room(conn);
+    }
+    if (conn->state != CLOSED)
+        tcp_alarm_update(conn);
+}
+
+void tcp_close(struct tcp_conn *conn)
+{
+    if (conn->state > CLOSE_WAIT || conn->snd.wants_fin)
+        return;
+    conn->snd.wants_fin = true;
+    conn->snd.is_blocked = false;
+    if (is_open(conn))
+        tcp_send_pending(conn);
+}
+
+void tcp_abort(struct tcp_conn *conn)
+{
+    /* The owner may call this from closed(). */
+    if (conn->state == CLOSED || conn->state == TIME_WAIT)
+        return;
+    /* A peer does not read the acknowledgement in a reset. */
+    if (conn->owes_ack)
+        tcp_send_ack(conn);
+    if (conn->state != SYN_SENT)
+        tcp_send_reset(conn);
+    tcp_conn_release(conn);
+}
+
+void tcp_endpoints(const struct tcp_conn *conn, struct ip_endpoint *local, struct ip_endpoint *remote)
+{
+    *local = (struct ip_endpoint){.addr = conn->flow.local, .port = conn->flow.local_port};
+    *remote = (struct ip_endpoint){.addr = conn->flow.remote, .port = conn->flow.remote_port};
+}
+
+void tcp_set_traffic_class(struct tcp_conn *conn, uint8_t traffic_class)
+{
+    conn->path.traffic_class = traffic_class & (uint8_t)~IP_ECN_MASK;
+}
+
+struct tcp_conn_info tcp_conn_info(const struct tcp_conn *conn)
+{
+    static const char *const names[] = {
+        [CLOSED] = "CLOSED",           [SYN_SENT] = "SYN-SENT",     [SYN_RECEIVED] = "SYN-RECEIVED",
+        [ESTABLISHED] = "ESTABLISHED", [CLOSE_WAIT] = "CLOSE-WAIT", [FIN_WAIT_1] = "FIN-WAIT-1",
+        [FIN_WAIT_2] = "FIN-WAIT-2",   [CLOSING] = "CLOSING",       [LAST_ACK] = "LAST-ACK",
+        [TIME_WAIT] = "TIME-WAIT",
+    };
+
+    return (struct tcp_conn_info){
+        .state = names[conn->state],
+        .rtt_ns = conn->rtt.smoothed_ns,
+        .mss_bytes = conn->snd.mss,
+        .cwnd_bytes = conn->cc.cwnd,
+        .peer_window_bytes = conn->snd.window,
+        .retransmissions = conn->retransmissions,
+    };
+}

@@ -1,0 +1,245 @@
+/* Sorts received frames, and checks segments against their connection (RFC 9293 3.10.7, RFC 5961). */
+#include "conn.h"
+#include "ip/control.h"
+#include "ip/route.h"
+
+#include <rte_prefetch.h>
+
+#define PAWS_IDLE_NS (NS_PER_S * 86400 * 24) /* after which a timestamp may have wrapped (RFC 7323 5.5) */
+
+static void touch(struct tcp_conn *conn)
+{
+    if (!conn->is_listed_touched)
+        STAILQ_INSERT_TAIL(&conn->stack->touched, conn, touched_link);
+    conn->is_listed_touched = true;
+}
+
+static void take_reset(struct tcp_conn *conn, const struct tcp_header *header)
+{
+    /* The bytes that came before it, a Terminate perhaps, are the owner's first. */
+    tcp_conn_serve(conn);
+    if (conn->state == CLOSED || conn->state == TIME_WAIT) /* RFC 1337 */
+        return;
+    if (header->seq == conn->rcv.nxt || header->seq == conn->rcv.end) {
+        bool only_fin_unacked = conn->snd.acked_bytes == conn->snd.committed_bytes;
+        bool both_closed = conn->state == CLOSING || conn->state == LAST_ACK;
+
+        tcp_conn_end(conn, both_closed && only_fin_unacked ? 0 : ECONNRESET);
+    } else if (header->seq - conn->rcv.nxt < conn->rcv.window) {
+        tcp_send_challenge(conn);
+    }
+}
+
+static bool fails_paws(const struct tcp_conn *conn, const struct tcp_header *header)
+{
+    return conn->uses_timestamps && header->has_timestamp &&
+           seq_before(header->ts_value, conn->rcv.ts_recent) &&
+           conn->stack->now_ns - conn->clocks.heard_ns < PAWS_IDLE_NS;
+}
+
+/* A segment that ends at or before rcv.nxt: a repeat, or a probe. */
+static void take_old(struct tcp_conn *conn, const struct segment *segment)
+{
+    const struct tcp_header *header = &segment->header;
+
+    if (conn->rcv.nxt - header->seq > conn->rcv.window) {
+        tcp_send_challenge(conn);
+        return;
+    }
+    /* A peer that saw our window close numbers its ACKs from there, though we may have moved on. */
+    if (seq_within(header->ack - 1, conn->snd.una, conn->snd.nxt))
+        tcp_ack_input(conn, segment);
+    if (segment->length > 0)
+        tcp_receive_duplicate(conn, (struct seq_range){header->seq, header->seq + segment->length});
+    else if (header->seq + 1 == conn->rcv.nxt)
+        tcp_owe_ack(conn);
+    else
+        tcp_send_challenge(conn);
+}
+
+/* Deals with all that header prediction did not expect. Returns whether the segment goes on. */
+static bool screen(struct tcp_conn *conn, const struct segment *segment)
+{
+    const struct tcp_header *header = &segment->header;
+    uint32_t end = header->seq + segment->length + (header->flags & TCP_FIN ? 1 : 0);
+
+    if (header->flags & TCP_RST) {
+        take_reset(conn, header);
+    } else if ((header->flags & TCP_SYN) || seq_after(header->seq, conn->rcv.nxt + conn->rcv.window)) {
+        tcp_send_challenge(conn);
+    } else if (header->flags & TCP_ACK) {
+        if (seq_before(header->seq, conn->rcv.nxt) && !seq_after(end, conn->rcv.nxt))
+            take_old(conn, segment);
+        else if (fails_paws(conn, header) || seq_after(header->ack, conn->snd.nxt) ||
+                 seq_before(header->ack, conn->snd.una - conn->snd.window_max))
+            tcp_send_challenge(conn);
+        else
+            return true;
+    }
+    return false;
+}
+
+static void synchronised_input(struct tcp_conn *conn, struct segment *segment)
+{
+    const struct tcp_header *header = &segment->header;
+    bool is_predicted = (header->flags & ~TCP_PSH) == TCP_ACK && header->seq == conn->rcv.end &&
+                        header->ack - conn->snd.una <= conn->snd.nxt - conn->snd.una &&
+                        !fails_paws(conn, header);
+
+    touch(conn);
+    if (UNLIKELY(!is_predicted) && !screen(conn, segment))
+        return;
+    if (conn->uses_timestamps && header->has_timestamp && !seq_after(header->seq, conn->rcv.last_ack_sent))
+        conn->rcv.ts_recent = header->ts_value;
+    conn->clocks.heard_ns = conn->stack->now_ns;
+    if (!seq_before(header->ack, conn->snd.una))
+        tcp_ack_input(conn, segment);
+    if (segment->length > 0 || (header->flags & TCP_FIN))
+        tcp_receive_segment(conn, segment);
+}
+
+static void conn_input(struct tcp_conn *conn, struct segment *segment)
+{
+    if (UNLIKELY(conn->state < ESTABLISHED)) {
+        if (!tcp_handshake_input(conn, segment))
+            return;
+        touch(conn);
+        if (segment->header.flags & TCP_SYN) /* the peer will repeat any data that came with it */
+            return;
+    }
+    synchronised_input(conn, segment);
+}
+
+/* A new SYN may take over from TIME-WAIT if nothing old can be mistaken for it (RFC 6191). */
+static bool reopens(const struct tcp_conn *conn, const struct tcp_header *header)
+{
+    if (conn->state != TIME_WAIT || (header->flags & (TCP_SYN | TCP_ACK | TCP_RST)) != TCP_SYN)
+        return false;
+    return !seq_before(header->seq, conn->rcv.nxt) || (conn->uses_timestamps && header->has_timestamp &&
+                                                       seq_after(header->ts_value, conn->rcv.ts_recent));
+}
+
+static bool admit(struct tcp_stack *stack, const struct packet *packet, enum tcp_route route,
+                  const struct segment *segment)
+{
+    if (route == TCP_ROUTE_WIRE && !packet_checksums_ok(packet)) {
+        stack->counters.bad_checksums++;
+        return false;
+    }
+    stack->counters.segments_in++;
+    if (UNLIKELY(segment->header.flags & TCP_RST))
+        stack->counters.resets_in++;
+    return true;
+}
+
+/* This and the next two return whether the frame is the kernel's. */
+static bool stranger_input(struct tcp_stack *stack, const struct packet *packet, enum tcp_route route,
+                           struct segment *segment)
+{
+    struct ip_endpoint local = {.addr = segment->flow.local, .port = segment->flow.local_port};
+    struct path back;
+
+    if (route == TCP_ROUTE_WIRE) {
+        if (!route_is_peer(&stack->config, &packet->source) ||
+            !rte_is_unicast_ether_addr(&packet->ether->dst_addr)) {
+            stack->counters.ip_bad_frames++;
+            return false;
+        }
+        if (!route_is_ours(&stack->config, &packet->destination))
+            return true;
+    }
+    bool is_listening = stack->callbacks.listening(stack->context, &local);
+
+    if (!is_listening && route == TCP_ROUTE_WIRE && stack->config.has_companion)
+        return true;
+    if (!admit(stack, packet, route, segment))
+        return false;
+    if (is_listening) {
+        struct tcp_conn *conn = tcp_listen_input(stack, packet, route, segment);
+
+        if (conn)
+            conn_input(conn, segment);
+    } else {
+        tcp_path_back(stack, packet, route, &back);
+        tcp_refuse(stack, &back, segment);
+    }
+    return false;
+}
+
+static bool segment_input(struct tcp_stack *stack, const struct packet *packet, enum tcp_route route,
+                          struct segment *segment)
+{
+    if (UNLIKELY(!tcp_segment_parse(packet, segment))) {
+        stack->counters.ip_bad_frames++;
+        return false;
+    }
+    struct tcp_conn *conn = tcp_conn_find(stack, &segment->flow);
+
+    /* The last ACK of the old connection may be in this very burst. */
+    if (conn && UNLIKELY(segment->header.flags & TCP_SYN) && conn->is_listed_touched) {
+        tcp_conn_serve(conn);
+        conn = tcp_conn_find(stack, &segment->flow);
+    }
+    if (UNLIKELY(!conn || conn->path.route != route))
+        return stranger_input(stack, packet, route, segment);
+    if (UNLIKELY(reopens(conn, &segment->header)) && packet_checksums_ok(packet)) {
+        tcp_conn_release(conn);
+        return stranger_input(stack, packet, route, segment);
+    }
+    if (admit(stack, packet, route, segment))
+        conn_input(conn, segment);
+    return false;
+}
+
+static bool frame_input(struct tcp_stack *stack, enum tcp_route route, struct segment *segment)
+{
+    const struct tcp_config *config = &stack->config;
+    struct packet packet;
+    enum packet_kind kind = packet_parse(segment->frame, &packet);
+
+    if (UNLIKELY(kind == PACKET_BAD || (kind == PACKET_FRAGMENT && !config->has_companion))) {
+        stack->counters.ip_bad_frames++;
+        return false;
+    }
+    if (route == TCP_ROUTE_WIRE && rte_is_unicast_ether_addr(&packet.ether->dst_addr) &&
+        memcmp(&packet.ether->dst_addr, config->mac, sizeof(config->mac)) != 0)
+        return false;
+    bool is_our_vlan = packet.vlan == config->vlan;
+
+    if (LIKELY(kind == PACKET_TCP))
+        return !is_our_vlan || segment_input(stack, &packet, route, segment);
+    if (kind != PACKET_ARP && kind != PACKET_ICMP)
+        return true;
+    /* Every stack sees these, and the kernel must see them once. */
+    if (!is_our_vlan)
+        return stack->index == 0;
+    if (kind == PACKET_ARP)
+        return arp_input(stack, &packet) && stack->index == 0;
+    return !tcp_is_local(config, &packet.source) && icmp_input(stack, &packet) && stack->index == 0;
+}
+
+void tcp_input(struct tcp_stack *stack, enum tcp_route route, struct rte_mbuf **frames, uint32_t count)
+{
+    for (uint32_t i = 0; i < count; i++) {
+        struct segment segment;
+
+        if (i + 1 < count)
+            rte_prefetch0(rte_pktmbuf_mtod(frames[i + 1], const void *));
+        segment.frame = frames[i];
+        if (frame_input(stack, route, &segment) && stack->config.has_companion && route == TCP_ROUTE_WIRE)
+            tcp_emit(stack, TCP_ROUTE_KERNEL, segment.frame);
+        else if (segment.frame)
+            tcp_frame_free(stack, segment.frame);
+    }
+    while (!STAILQ_EMPTY(&stack->touched)) {
+        struct tcp_conn *conn = STAILQ_FIRST(&stack->touched);
+
+        STAILQ_REMOVE_HEAD(&stack->touched, touched_link);
+        conn->is_listed_touched = false;
+        tcp_conn_serve(conn);
+    }
+    /* Freed now, they are the next to be allocated, and still in the cache. */
+    tcp_free_spent(stack);
+    if (UNLIKELY(!TAILQ_EMPTY(&stack->starved)))
+        tcp_budget_wake(stack);
+}

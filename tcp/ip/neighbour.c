@@ -1,0 +1,221 @@
+#include "neighbour.h"
+
+#include <errno.h>
+
+#include "../stack.h"
+#include "control.h"
+#include "route.h"
+
+#define NEIGHBOURS_MAX    16384U
+#define REACHABLE_NS      (30 * NS_PER_S)
+#define UNUSED_NS         (60 * NS_PER_S)
+#define FIRST_SOLICIT_NS  (100 * NS_PER_MS) /* doubles each time */
+#define SOLICITATIONS_MAX 5U
+
+enum neighbour_state {
+    INCOMPLETE,
+    REACHABLE,
+    STALE,
+    PROBE,
+};
+
+struct neighbour {
+    LIST_ENTRY(neighbour) link;
+    struct tcp_stack *stack;
+    struct timer timer;
+    struct ip_addr addr;
+    uint8_t mac[RTE_ETHER_ADDR_LEN];
+    uint8_t solicitations;
+    enum neighbour_state state;
+};
+
+bool neighbour_table_init(struct neighbour_table *table)
+{
+    table->generation = 1;
+    return pool_init(&table->pool, sizeof(struct neighbour), NEIGHBOURS_MAX);
+}
+
+void neighbour_table_destroy(struct neighbour_table *table)
+{
+    for (uint32_t i = 0; i < table->parked_count; i++)
+        rte_pktmbuf_free(table->parked[i].frame);
+    pool_destroy(&table->pool);
+}
+
+static void invalidate_paths(struct neighbour_table *table)
+{
+    table->generation = table->generation % UINT32_MAX + 1;
+}
+
+static uint32_t bucket_of(const struct tcp_stack *stack, const struct ip_addr *addr)
+{
+    return (uint32_t)(tcp_hash_addr(stack, addr, 0) % NEIGHBOUR_BUCKETS);
+}
+
+static struct neighbour *find(struct tcp_stack *stack, const struct ip_addr *addr)
+{
+    struct neighbour *neighbour;
+
+    LIST_FOREACH(neighbour, &stack->neighbours.buckets[bucket_of(stack, addr)], link)
+        if (ip_addr_equal(&neighbour->addr, addr))
+            break;
+    return neighbour;
+}
+
+static void send_to(const struct neighbour *neighbour, struct rte_mbuf *frame)
+{
+    if (neighbour->state == INCOMPLETE) {
+        neighbour->stack->counters.ip_unresolved++;
+        rte_pktmbuf_free(frame);
+        return;
+    }
+    memcpy(rte_pktmbuf_mtod(frame, void *), neighbour->mac, sizeof(neighbour->mac));
+    tcp_emit(neighbour->stack, TCP_ROUTE_WIRE, frame);
+}
+
+static void release_parked(const struct neighbour *neighbour)
+{
+    struct neighbour_table *table = &neighbour->stack->neighbours;
+    uint32_t kept = 0;
+
+    for (uint32_t i = 0; i < table->parked_count; i++) {
+        if (table->parked[i].neighbour == neighbour)
+            send_to(neighbour, table->parked[i].frame);
+        else
+            table->parked[kept++] = table->parked[i];
+    }
+    table->parked_count = kept;
+}
+
+static void enter(struct neighbour *neighbour, enum neighbour_state state, uint64_t duration_ns)
+{
+    neighbour->state = state;
+    timer_start(&neighbour->stack->wheel, &neighbour->timer, neighbour->stack->now_ns + duration_ns);
+}
+
+/* Paths look it up again, which shows whether it is still in use. */
+static void go_stale(struct neighbour *neighbour)
+{
+    neighbour->solicitations = 0;
+    enter(neighbour, STALE, UNUSED_NS);
+    invalidate_paths(&neighbour->stack->neighbours);
+}
+
+static void solicit(struct neighbour *neighbour, enum neighbour_state state)
+{
+    /* Only the first probe goes to the known MAC: the address may have moved to another. */
+    const uint8_t *mac = state == PROBE && neighbour->solicitations == 0 ? neighbour->mac : NULL;
+    struct ip_addr source;
+
+    if (tcp_pick_source(&neighbour->stack->config, &neighbour->addr, &source) == 0) {
+        if (ip_addr_is_v4(&source))
+            arp_solicit(neighbour->stack, &source, &neighbour->addr, mac);
+        else
+            ndp_solicit(neighbour->stack, &source, &neighbour->addr, mac);
+    }
+    enter(neighbour, state, FIRST_SOLICIT_NS << neighbour->solicitations++);
+}
+
+static void age(struct timer *timer)
+{
+    struct neighbour *neighbour = CONTAINER_OF(timer, struct neighbour, timer);
+    struct neighbour_table *table = &neighbour->stack->neighbours;
+
+    if (neighbour->state == REACHABLE) {
+        go_stale(neighbour);
+    } else if (neighbour->state != STALE && neighbour->solicitations < SOLICITATIONS_MAX) {
+        solicit(neighbour, neighbour->state);
+    } else {
+        release_parked(neighbour);
+        invalidate_paths(table);
+        LIST_REMOVE(neighbour, link);
+        pool_put(&table->pool, neighbour);
+    }
+}
+
+static struct neighbour *create(struct tcp_stack *stack, const struct ip_addr *addr)
+{
+    struct neighbour *neighbour = pool_get(&stack->neighbours.pool);
+
+    if (!neighbour)
+        return NULL;
+    *neighbour = (struct neighbour){.stack = stack, .timer.fire = age, .addr = *addr, .state = INCOMPLETE};
+    LIST_INSERT_HEAD(&stack->neighbours.buckets[bucket_of(stack, addr)], neighbour, link);
+    return neighbour;
+}
+
+void neighbour_learn(struct tcp_stack *stack, const struct ip_addr *addr, const uint8_t *mac,
+                     enum neighbour_news news)
+{
+    if (route_next_hop(&stack->config, addr) == NULL || (mac && (mac[0] & RTE_ETHER_GROUP_ADDR)))
+        return;
+    struct neighbour *neighbour = find(stack, addr);
+
+    /* Strangers may fill only half of the table. */
+    if (!neighbour && mac && news == NEIGHBOUR_ASKING && stack->neighbours.pool.in_use < NEIGHBOURS_MAX / 2)
+        neighbour = create(stack, addr);
+    if (!neighbour || (!mac && neighbour->state == INCOMPLETE))
+        return;
+    if (mac && (neighbour->state == INCOMPLETE || memcmp(neighbour->mac, mac, sizeof(neighbour->mac)) != 0)) {
+        memcpy(neighbour->mac, mac, sizeof(neighbour->mac));
+        go_stale(neighbour);
+        release_parked(neighbour);
+    }
+    if (news == NEIGHBOUR_ANSWERED)
+        enter(neighbour, REACHABLE, REACHABLE_NS);
+}
+
+/* The entry for remote's next hop, which is asked for if it is new or stale. */
+static struct neighbour *use(struct tcp_stack *stack, const struct ip_addr *remote)
+{
+    const struct ip_addr *next_hop = route_next_hop(&stack->config, remote);
+
+    if (!next_hop)
+        return NULL;
+    struct neighbour *neighbour = find(stack, next_hop);
+
+    if (!neighbour) {
+        neighbour = create(stack, next_hop);
+        if (neighbour)
+            solicit(neighbour, INCOMPLETE);
+    } else if (neighbour->state == STALE) {
+        solicit(neighbour, PROBE);
+    }
+    return neighbour;
+}
+
+int tcp_resolve(struct tcp_stack *stack, const struct ip_addr *remote)
+{
+    if (tcp_is_local(&stack->config, remote))
+        return 0;
+    const struct neighbour *neighbour = use(stack, remote);
+
+    return neighbour && neighbour->state != INCOMPLETE ? 0 : EINPROGRESS;
+}
+
+void neighbour_send(struct tcp_stack *stack, struct path *path, const struct ip_addr *remote,
+                    struct rte_mbuf *frame)
+{
+    struct neighbour_table *table = &stack->neighbours;
+    const struct neighbour *neighbour = use(stack, remote);
+
+    if (neighbour && neighbour->state != INCOMPLETE) {
+        memcpy(path->headers, neighbour->mac, sizeof(neighbour->mac));
+        path->generation = table->generation;
+        send_to(neighbour, frame);
+    } else if (neighbour && table->parked_count < MIN(NEIGHBOUR_PARKED_MAX, stack->frames_budget / 8 + 1)) {
+        table->parked[table->parked_count++] = (struct parked_frame){.neighbour = neighbour, .frame = frame};
+    } else {
+        stack->counters.ip_unresolved++;
+        rte_pktmbuf_free(frame);
+    }
+}
+
+void neighbour_doubt(struct tcp_stack *stack, const struct ip_addr *remote)
+{
+    const struct ip_addr *next_hop = route_next_hop(&stack->config, remote);
+    struct neighbour *neighbour = next_hop ? find(stack, next_hop) : NULL;
+
+    if (neighbour && neighbour->state == REACHABLE)
+        go_stale(neighbour);
+}

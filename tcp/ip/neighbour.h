@@ -1,0 +1,44 @@
+/*
+ * The MACs of next hops, for both families, aged as in RFC 4861 7.3. Paths keep a copy of the MAC and look
+ * again only when the table's generation has moved.
+ */
+#pragma once
+
+#include <base/pool.h>
+
+#include "path.h"
+
+#define NEIGHBOUR_BUCKETS    1024U
+#define NEIGHBOUR_PARKED_MAX 64U
+
+struct neighbour;
+
+struct parked_frame {
+    const struct neighbour *neighbour;
+    struct rte_mbuf *frame;
+};
+
+struct neighbour_table {
+    uint32_t generation; /* never 0, which a new path has */
+    uint32_t parked_count;
+    struct pool pool;
+    LIST_HEAD(, neighbour) buckets[NEIGHBOUR_BUCKETS];
+    struct parked_frame parked[NEIGHBOUR_PARKED_MAX]; /* oldest first */
+};
+
+enum neighbour_news {
+    NEIGHBOUR_OVERHEARD, /* updates an entry, and makes none */
+    NEIGHBOUR_ASKING,    /* it asked for us, so we will soon need it */
+    NEIGHBOUR_ANSWERED,  /* it hears us */
+};
+
+bool neighbour_table_init(struct neighbour_table *table);
+void neighbour_table_destroy(struct neighbour_table *table);
+/* mac may be NULL in an answer, which then confirms the known one. */
+void neighbour_learn(struct tcp_stack *stack, const struct ip_addr *addr, const uint8_t *mac,
+                     enum neighbour_news news);
+/* Brings the path up to date and sends the frame, now or once the next hop answers. */
+void neighbour_send(struct tcp_stack *stack, struct path *path, const struct ip_addr *remote,
+                    struct rte_mbuf *frame);
+/* Traffic to remote goes unanswered, so its next hop is checked on next use. */
+void neighbour_doubt(struct tcp_stack *stack, const struct ip_addr *remote);

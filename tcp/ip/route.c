@@ -1,0 +1,89 @@
+#include "route.h"
+
+#include <errno.h>
+
+bool tcp_is_local(const struct tcp_config *config, const struct ip_addr *addr)
+{
+    for (uint32_t i = 0; i < config->address_count; i++)
+        if (ip_addr_equal(&config->addresses[i].addr, addr))
+            return true;
+    return ip_addr_is_loopback(addr);
+}
+
+bool route_is_ours(const struct tcp_config *config, const struct ip_addr *addr)
+{
+    return !ip_addr_is_loopback(addr) && tcp_is_local(config, addr);
+}
+
+static const struct ip_prefix *longest_prefix(const struct tcp_config *config, const struct ip_addr *addr)
+{
+    const struct ip_prefix *best = NULL;
+
+    for (uint32_t i = 0; i < config->address_count; i++) {
+        const struct ip_prefix *prefix = &config->addresses[i];
+
+        if (ip_prefix_contains(prefix, addr) && (!best || prefix->length > best->length))
+            best = prefix;
+    }
+    return best;
+}
+
+static bool is_group(const struct tcp_config *config, const struct ip_addr *addr)
+{
+    if (!ip_addr_is_v4(addr))
+        return addr->bytes[0] == 0xff;
+    const struct ip_prefix *subnet = longest_prefix(config, addr);
+    uint32_t host = ntohl(ip_addr_to_v4(addr));
+
+    /* A /31 has no broadcast address (RFC 3021). */
+    if (subnet && subnet->length < 31 && (~host & UINT32_MAX >> subnet->length) == 0)
+        return true;
+    return IN_MULTICAST(host) || host == INADDR_BROADCAST;
+}
+
+bool route_is_peer(const struct tcp_config *config, const struct ip_addr *addr)
+{
+    return !ip_addr_is_any(addr) && !is_group(config, addr) && !tcp_is_local(config, addr);
+}
+
+const struct ip_addr *route_next_hop(const struct tcp_config *config, const struct ip_addr *remote)
+{
+    const struct ip_addr *gateway = ip_addr_is_v4(remote) ? &config->gateway_v4 : &config->gateway_v6;
+
+    if (config->local_only || !route_is_peer(config, remote))
+        return NULL;
+    if (ip_addr_is_link_local(remote) || longest_prefix(config, remote))
+        return remote;
+    return ip_addr_is_any(gateway) ? NULL : gateway;
+}
+
+/* The same scope as the peer counts most, then a subnet shared with the next hop. 0 is unusable. */
+static uint32_t source_merit(const struct ip_prefix *own, const struct ip_addr *remote,
+                             const struct ip_addr *next_hop)
+{
+    bool same_scope = ip_addr_is_link_local(&own->addr) == ip_addr_is_link_local(remote);
+
+    if (ip_addr_is_v4(&own->addr) != ip_addr_is_v4(remote) || ip_addr_is_loopback(&own->addr))
+        return 0;
+    return 1U + (same_scope ? 256U : 0) + (ip_prefix_contains(own, next_hop) ? 1U + own->length : 0);
+}
+
+int tcp_pick_source(const struct tcp_config *config, const struct ip_addr *remote, struct ip_addr *source)
+{
+    const struct ip_addr *next_hop = route_next_hop(config, remote);
+    uint32_t best = 0;
+
+    if (tcp_is_local(config, remote)) {
+        *source = *remote;
+        return 0;
+    }
+    for (uint32_t i = 0; next_hop && i < config->address_count; i++) {
+        uint32_t merit = source_merit(&config->addresses[i], remote, next_hop);
+
+        if (merit > best) {
+            best = merit;
+            *source = config->addresses[i].addr;
+        }
+    }
+    return best ? 0 : ENETUNREACH;
+}

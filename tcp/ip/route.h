@@ -1,0 +1,11 @@
+/* What the configuration says about an address. */
+#pragma once
+
+#include <tcp/tcp.h>
+
+/* The address itself if it is on the link, else the gateway, else NULL. */
+const struct ip_addr *route_next_hop(const struct tcp_config *config, const struct ip_addr *remote);
+/* One of the addresses that this host has on the wire. */
+bool route_is_ours(const struct tcp_config *config, const struct ip_addr *addr);
+/* A single host other than this one: all that a frame from the wire may claim as its source. */
+bool route_is_peer(const struct tcp_config *config, const struct ip_addr *addr);

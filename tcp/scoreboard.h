@@ -1,0 +1,90 @@
+/*
+ * The segments that the peer has yet to acknowledge, in sequence order. Each is also in exactly one state:
+ * unsent, in flight (listed by the time of sending, for RACK), lost (listed for resending) or SACKed.
+ */
+#pragma once
+
+#include "segment.h"
+
+enum sent_state {
+    SENT_NOT_YET,
+    SENT_IN_FLIGHT,
+    SENT_LOST,
+    SENT_SACKED,
+};
+
+struct sent {
+    STAILQ_ENTRY(sent) link;
+    union {
+        TAILQ_ENTRY(sent) state_link;
+        struct sent *sacked_through; /* it and all between are SACKed too */
+    };
+    struct rte_mbuf *frame; /* NULL for the FIN */
+    uint64_t sent_ns;       /* unique in the connection, so it orders transmissions too */
+    uint32_t seq;
+    uint16_t length;
+    uint16_t offset; /* of the payload in the frame's buffer */
+    /* How delivery stood when it was sent. */
+    uint32_t delivered, delivered_tick, first_sent_tick;
+    uint8_t state; /* enum sent_state */
+    uint8_t transmissions;
+    bool owns_frame; /* the last of the segments that were cut from it */
+    bool is_app_limited;
+};
+
+TAILQ_HEAD(sent_queue, sent);
+
+struct scoreboard {
+    STAILQ_HEAD(, sent) all;
+    struct sent *unsent;
+    struct sent_queue in_flight, lost;
+    uint32_t frames;
+    uint32_t lost_bytes;
+    uint32_t sacked_bytes; /* without SACK, an estimate from duplicate ACKs */
+    uint32_t sacked_count;
+    struct sent *highest_sacked;
+    struct seq_range known_sacks[SACK_BLOCKS_MAX - 1]; /* from the last ACK; most come again */
+};
+
+/* What an acknowledgement newly delivered. */
+struct delivery {
+    uint32_t bytes;
+    uint32_t first_try_count;
+    uint64_t first_try_sent_ns; /* the latest of those that were sent only once */
+    uint32_t first_try_low_seq;
+    bool covers_resent;
+    struct sent latest; /* a copy of the one sent last; sent_ns is 0 if there is none */
+};
+
+static inline uint32_t sent_end(const struct sent *sent)
+{
+    return sent->seq + sent->length;
+}
+
+void scoreboard_init(struct scoreboard *board);
+void scoreboard_clear(struct tcp_conn *conn);
+/* Leaves length bytes in sent, which is unsent or lost, and the rest in a new segment. False without memory.
+ */
+bool scoreboard_split(struct tcp_conn *conn, struct sent *sent, uint32_t length);
+void scoreboard_ack(struct tcp_conn *conn, const struct tcp_header *header, struct delivery *delivery);
+void scoreboard_sack(struct tcp_conn *conn, const struct tcp_header *header, struct delivery *delivery);
+void scoreboard_mark_lost(struct scoreboard *board, struct sent *sent);
+/* Marks what is longer than length and was sent by sent_ns. */
+void scoreboard_mark_all_lost(struct scoreboard *board, uint32_t length, uint64_t sent_ns);
+void scoreboard_unmark_lost(struct scoreboard *board);
+/* The peer no longer stands by its SACKs, so those segments count as lost. */
+void scoreboard_forget_sacks(struct scoreboard *board);
+
+/* Takes it out of the list and the totals of its state. */
+static inline void scoreboard_unlist(struct scoreboard *board, struct sent *sent)
+{
+    if (LIKELY(sent->state == SENT_IN_FLIGHT)) {
+        TAILQ_REMOVE(&board->in_flight, sent, state_link);
+    } else if (sent->state == SENT_LOST) {
+        TAILQ_REMOVE(&board->lost, sent, state_link);
+        board->lost_bytes -= sent->length;
+    } else if (sent->state == SENT_SACKED) {
+        board->sacked_bytes -= sent->length;
+        board->sacked_count--;
+    }
+}

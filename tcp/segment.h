@@ -1,0 +1,102 @@
+/* The TCP header and its options, in host order. */
+#pragma once
+
+#include "ip/path.h"
+
+#define TCP_FIN RTE_TCP_FIN_FLAG
+#define TCP_SYN RTE_TCP_SYN_FLAG
+#define TCP_RST RTE_TCP_RST_FLAG
+#define TCP_PSH RTE_TCP_PSH_FLAG
+#define TCP_ACK RTE_TCP_ACK_FLAG
+#define TCP_ECE RTE_TCP_ECE_FLAG
+#define TCP_CWR RTE_TCP_CWR_FLAG
+
+#define TIMESTAMP_BYTES  12U /* padded */
+#define SACK_BLOCKS_MAX  4U
+#define WINDOW_SHIFT_MAX 14U
+/* NOP, NOP, then the timestamp option's kind and length: what nearly every segment's options start with. */
+#define TIMESTAMP_PREFIX UINT32_C(0x0101080a)
+
+static inline bool seq_before(uint32_t a, uint32_t b)
+{
+    return (int32_t)(a - b) < 0;
+}
+
+static inline bool seq_after(uint32_t a, uint32_t b)
+{
+    return seq_before(b, a);
+}
+
+/* start <= seq < end */
+static inline bool seq_within(uint32_t seq, uint32_t start, uint32_t end)
+{
+    return seq - start < end - start;
+}
+
+static inline uint32_t seq_min(uint32_t a, uint32_t b)
+{
+    return seq_before(a, b) ? a : b;
+}
+
+struct seq_range {
+    uint32_t start, end;
+};
+
+struct flow {
+    struct ip_addr local, remote;
+    uint16_t local_port, remote_port;
+};
+
+/* What a SYN offers. */
+struct syn_options {
+    uint16_t mss; /* 0 if absent */
+    uint8_t window_shift;
+    bool has_window_shift;
+    bool sack_permitted;
+};
+
+struct tcp_header {
+    uint32_t seq, ack;
+    uint32_t ts_value, ts_echo;
+    uint16_t window;
+    uint8_t flags;
+    uint8_t sack_count;
+    bool has_timestamp;
+    struct syn_options syn;
+    struct seq_range sacks[SACK_BLOCKS_MAX];
+};
+
+/* A received segment. */
+struct segment {
+    struct tcp_header header;
+    struct flow flow;
+    struct rte_mbuf *frame; /* set to NULL by whoever keeps it */
+    uint32_t payload_offset;
+    uint32_t length;
+    bool congestion_marked;
+};
+
+/* False if the header is malformed. */
+bool tcp_segment_parse(const struct packet *packet, struct segment *segment);
+/* Writes the options of a segment with no payload, after the timestamp. Returns their length. */
+uint32_t tcp_write_control_options(uint8_t *options, const struct tcp_header *header);
+
+/* Writes the fixed header and the timestamp, with a checksum of 0. */
+static inline void tcp_write_header(uint8_t *l4, const struct flow *flow, const struct tcp_header *header,
+                                    uint32_t header_bytes)
+{
+    *(struct rte_tcp_hdr *)(void *)l4 = (struct rte_tcp_hdr){
+        .src_port = rte_cpu_to_be_16(flow->local_port),
+        .dst_port = rte_cpu_to_be_16(flow->remote_port),
+        .sent_seq = rte_cpu_to_be_32(header->seq),
+        .recv_ack = rte_cpu_to_be_32(header->ack),
+        .data_off = (uint8_t)(header_bytes << 2),
+        .tcp_flags = header->flags,
+        .rx_win = rte_cpu_to_be_16(header->window),
+    };
+    if (header->has_timestamp) {
+        store_be32(l4 + TCP_HEADER_BYTES, TIMESTAMP_PREFIX);
+        store_be32(l4 + TCP_HEADER_BYTES + 4, header->ts_value);
+        store_be32(l4 + TCP_HEADER_BYTES + 8, header->ts_echo);
+    }
+}

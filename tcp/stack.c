@@ -1,0 +1,178 @@
+#include <stdlib.h>
+
+#include <sodium/crypto_shorthash_siphash24.h>
+
+#include "conn.h"
+
+#define DEFAULT_USER_TIMEOUT_NS    (30 * NS_PER_S)
+#define DEFAULT_CONNECT_TIMEOUT_NS (30 * NS_PER_S)
+#define DEFAULT_CONNECTIONS_MAX    131072U
+#define DEFAULT_HALF_OPEN_MAX      1024U
+/* A jumbo frame that is cut for the smallest path makes about this many segments. */
+#define SENT_PER_FRAME 20U
+/* A frame needs a piece and at worst an island; the rest are for receipts. */
+#define PIECES_PER_FRAME 4U
+
+uint64_t tcp_keyed_hash(const struct tcp_stack *stack, const void *data, size_t length)
+{
+    uint64_t hash;
+
+    crypto_shorthash_siphash24((unsigned char *)&hash, data, length, stack->config.secret);
+    return hash;
+}
+
+static void fill_defaults(struct tcp_config *config)
+{
+    if (!config->mtu)
+        config->mtu = RTE_ETHER_MTU;
+    if (!config->user_timeout_ns)
+        config->user_timeout_ns = DEFAULT_USER_TIMEOUT_NS;
+    if (!config->connect_timeout_ns)
+        config->connect_timeout_ns = DEFAULT_CONNECT_TIMEOUT_NS;
+    if (!config->connections_max)
+        config->connections_max = DEFAULT_CONNECTIONS_MAX;
+    if (!config->half_open_max)
+        config->half_open_max = DEFAULT_HALF_OPEN_MAX;
+}
+
+/* All of this is address space until it is used. */
+static bool reserve_memory(struct tcp_stack *stack)
+{
+    uint32_t connections = stack->config.connections_max;
+    uint32_t frames = stack->frames_budget + TCP_BURST_MAX;
+
+    stack->bucket_mask = rte_align32pow2(connections) - 1;
+    stack->buckets = calloc((size_t)stack->bucket_mask + 1, sizeof(*stack->buckets));
+    /* The dead keep their memory until the next flush, but not their place under the limit. */
+    return stack->buckets && pool_init(&stack->conns, sizeof(struct tcp_conn), 2 * connections) &&
+           pool_init(&stack->sent, sizeof(struct sent), frames * SENT_PER_FRAME + connections) &&
+           pool_init(&stack->pieces, MAX(sizeof(struct piece), sizeof(struct island)),
+                     frames * PIECES_PER_FRAME) &&
+           neighbour_table_init(&stack->neighbours);
+}
+
+static void wake_starved(struct timer *timer)
+{
+    tcp_budget_wake(CONTAINER_OF(timer, struct tcp_stack, starved_timer));
+}
+
+struct tcp_stack *tcp_stack_create(const struct tcp_stack_params *params)
+{
+    struct tcp_stack *stack = calloc(1, sizeof(*stack));
+
+    if (!stack)
+        return NULL;
+    stack->now_ns = params->now_ns;
+    stack->callbacks = *params->callbacks;
+    stack->context = params->context;
+    stack->frame_pool = params->frames;
+    stack->frames_budget = params->frames_budget;
+    stack->index = params->index;
+    stack->config = *params->config;
+    stack->starved_timer.fire = wake_starved;
+    fill_defaults(&stack->config);
+    for (size_t i = 0; i < ARRAY_COUNT(stack->hash_keys); i++)
+        stack->hash_keys[i] = tcp_keyed_hash(stack, &i, sizeof(i)) | 1;
+    STAILQ_INIT(&stack->touched);
+    TAILQ_INIT(&stack->starved);
+    TAILQ_INIT(&stack->holders);
+    TAILQ_INIT(&stack->time_wait);
+    timer_wheel_init(&stack->wheel, params->now_ns);
+    if (!reserve_memory(stack)) {
+        tcp_stack_destroy(stack);
+        return NULL;
+    }
+    return stack;
+}
+
+void tcp_stack_destroy(struct tcp_stack *stack)
+{
+    if (!stack)
+        return;
+    for (uint32_t i = 0; stack->gauges.connections > 0; i++)
+        while (!SLIST_EMPTY(&stack->buckets[i]))
+            tcp_conn_release(SLIST_FIRST(&stack->buckets[i]));
+    tcp_conn_reap(stack);
+    tcp_free_spent(stack);
+    for (size_t route = 0; route < TCP_ROUTE_COUNT; route++)
+        rte_pktmbuf_free_bulk(stack->out[route].frames, stack->out[route].count);
+    neighbour_table_destroy(&stack->neighbours);
+    pool_destroy(&stack->pieces);
+    pool_destroy(&stack->sent);
+    pool_destroy(&stack->conns);
+    free(stack->buckets);
+    free(stack);
+}
+
+void tcp_emit_batch(struct tcp_stack *stack, enum tcp_route route)
+{
+    struct frame_batch *batch = &stack->out[route];
+    uint32_t count = batch->count;
+
+    batch->count = 0;
+    if (count)
+        stack->callbacks.emit(stack->context, route, batch->frames, count);
+}
+
+void tcp_free_spent(struct tcp_stack *stack)
+{
+    if (stack->spent.count)
+        rte_pktmbuf_free_bulk(stack->spent.frames, stack->spent.count);
+    stack->spent.count = 0;
+}
+
+void tcp_path_back(const struct tcp_stack *stack, const struct packet *packet, enum tcp_route route,
+                   struct path *path)
+{
+    path_init(path, &stack->config,
+              &(struct path_params){.source = &packet->destination,
+                                    .destination = &packet->source,
+                                    .mac = packet->ether->src_addr.addr_bytes,
+                                    .route = route,
+                                    .protocol = packet->protocol,
+                                    .hop_limit = PATH_HOP_LIMIT});
+    path->generation = stack->neighbours.generation;
+}
+
+void tcp_advance(struct tcp_stack *stack, uint64_t now_ns)
+{
+    stack->now_ns = MAX(stack->now_ns, now_ns);
+    timer_wheel_advance(&stack->wheel, stack->now_ns);
+}
+
+void tcp_flush(struct tcp_stack *stack)
+{
+    while (!SLIST_EMPTY(&stack->owing_ack)) {
+        struct tcp_conn *conn = SLIST_FIRST(&stack->owing_ack);
+
+        SLIST_REMOVE_HEAD(&stack->owing_ack, owing_link);
+        conn->is_listed_owing = false;
+        if (conn->owes_ack && conn->state != CLOSED)
+            tcp_send_ack(conn);
+    }
+    for (enum tcp_route route = 0; route < TCP_ROUTE_COUNT; route++)
+        tcp_emit_batch(stack, route);
+    if (UNLIKELY(!SLIST_EMPTY(&stack->dead)))
+        tcp_conn_reap(stack);
+    tcp_free_spent(stack);
+}
+
+uint64_t tcp_next_deadline_ns(const struct tcp_stack *stack)
+{
+    return stack->wheel.earliest_ns;
+}
+
+struct timer_wheel *tcp_timers(struct tcp_stack *stack)
+{
+    return &stack->wheel;
+}
+
+const struct tcp_counters *tcp_counters(const struct tcp_stack *stack)
+{
+    return &stack->counters;
+}
+
+struct tcp_gauges tcp_gauges(const struct tcp_stack *stack)
+{
+    return stack->gauges;
+}

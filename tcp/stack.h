@@ -1,0 +1,133 @@
+/* One core's TCP: its pools, tables and queues of frames. */
+#pragma once
+
+#include "ip/neighbour.h"
+#include "segment.h"
+#include "wheel.h"
+
+#define TCP_ROUTE_COUNT (TCP_ROUTE_KERNEL + 1)
+/* How soon to try again for a frame that the pool did not have. */
+#define SHORTAGE_RETRY_NS (500 * NS_PER_US)
+
+struct frame_batch {
+    uint32_t count;
+    struct rte_mbuf *frames[TCP_BURST_MAX];
+};
+
+TAILQ_HEAD(conn_queue, tcp_conn);
+SLIST_HEAD(conn_stack, tcp_conn);
+
+struct tcp_stack {
+    uint64_t now_ns;
+    struct tcp_callbacks callbacks;
+    void *context;
+    struct rte_mempool *frame_pool;
+    uint32_t frames_budget;
+    uint32_t index;
+    struct tcp_gauges gauges;
+    struct tcp_counters counters;
+
+    struct rte_mbuf *open_frame; /* between tcp_segment_begin() and tcp_segment_commit() */
+    struct tcp_conn *lending;    /* its owner is reading its frames, so they must stay */
+    struct tcp_conn *latest;     /* found last: a burst is mostly one connection's */
+    struct conn_stack *buckets;  /* every connection, by flow */
+    uint32_t bucket_mask;
+    uint64_t hash_keys[3];
+    STAILQ_HEAD(, tcp_conn) touched; /* by this burst */
+    struct conn_stack owing_ack;
+    struct conn_stack dead;      /* freed by tcp_flush(), when no caller can still be using them */
+    struct conn_queue starved;   /* have no frame in flight, and were refused one */
+    struct conn_queue holders;   /* keep received frames; the cheapest to take them from come first */
+    struct conn_queue time_wait; /* oldest first */
+    uint32_t time_wait_count;
+    uint32_t half_open_count;
+    uint64_t cookies_until_ns; /* a cookie that we sent may come back until then */
+    struct timer starved_timer;
+
+    struct pool conns;
+    struct pool sent;   /* struct sent */
+    struct pool pieces; /* struct piece and struct island */
+
+    struct frame_batch out[TCP_ROUTE_COUNT];
+    struct frame_batch spent;
+    struct tcp_config config;
+    struct timer_wheel wheel;
+    struct neighbour_table neighbours;
+};
+
+void tcp_emit_batch(struct tcp_stack *stack, enum tcp_route route);
+void tcp_free_spent(struct tcp_stack *stack);
+/* A path that answers a packet by the way it came, so that strangers cost no neighbour entry. */
+void tcp_path_back(const struct tcp_stack *stack, const struct packet *packet, enum tcp_route route,
+                   struct path *path);
+/* SipHash under the stack's secret, for values that a peer must not guess. */
+uint64_t tcp_keyed_hash(const struct tcp_stack *stack, const void *data, size_t length);
+
+/* budget.c */
+struct rte_mbuf *tcp_frame_alloc_shedding(struct tcp_stack *stack);
+/* Takes back frames that are only held, if that would help. Returns whether it did. */
+bool tcp_budget_reclaim(struct tcp_stack *stack);
+/* The connection has no frame in flight whose acknowledgement would wake it. */
+void tcp_budget_wait(struct tcp_conn *conn);
+void tcp_budget_wake(struct tcp_stack *stack);
+/* Keeps the connection's place among the holders true. */
+void tcp_budget_note_held(struct tcp_conn *conn);
+void tcp_budget_forget(struct tcp_conn *conn);
+
+static inline uint32_t tcp_budget_left(const struct tcp_stack *stack)
+{
+    uint32_t used = stack->gauges.frames_unacked + stack->gauges.frames_held;
+
+    return stack->frames_budget - MIN(used, stack->frames_budget);
+}
+
+/*
+ * Whether one that keeps so many frames may have another. Anyone may fill three quarters of the budget. Of
+ * the rest each gets only a sixteenth of what is left, so stalled connections leave room for the others.
+ */
+static inline bool tcp_budget_allows(const struct tcp_stack *stack, uint32_t frames_kept)
+{
+    uint32_t left = tcp_budget_left(stack);
+
+    return left > stack->frames_budget / 4 || (left > 0 && frames_kept <= left / 16);
+}
+
+static inline struct rte_mbuf *tcp_frame_alloc(struct tcp_stack *stack)
+{
+    struct rte_mbuf *frame = rte_pktmbuf_alloc(stack->frame_pool);
+
+    return LIKELY(frame) ? frame : tcp_frame_alloc_shedding(stack);
+}
+
+static inline void tcp_frame_free(struct tcp_stack *stack, struct rte_mbuf *frame)
+{
+    stack->spent.frames[stack->spent.count++] = frame;
+    if (stack->spent.count == TCP_BURST_MAX)
+        tcp_free_spent(stack);
+}
+
+static inline void tcp_emit(struct tcp_stack *stack, enum tcp_route route, struct rte_mbuf *frame)
+{
+    struct frame_batch *batch = &stack->out[route];
+
+    batch->frames[batch->count++] = frame;
+    if (batch->count == TCP_BURST_MAX)
+        tcp_emit_batch(stack, route);
+}
+
+static inline uint64_t tcp_hash_mix(uint64_t a, uint64_t b)
+{
+    __uint128_t product = (__uint128_t)a * b;
+
+    return (uint64_t)product ^ (uint64_t)(product >> 64);
+}
+
+/* Spreads table entries; the keys keep a peer from choosing their buckets. */
+static inline uint64_t tcp_hash_addr(const struct tcp_stack *stack, const struct ip_addr *addr, uint64_t salt)
+{
+    uint64_t halves[2];
+
+    memcpy(halves, addr, sizeof(halves));
+    return tcp_hash_mix(tcp_hash_mix(halves[0] ^ stack->hash_keys[0], halves[1] ^ stack->hash_keys[1]) ^ salt,
+                        stack->hash_keys[2]);
+}
