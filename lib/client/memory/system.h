@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -14,6 +15,8 @@
 struct range {
     uintptr_t start, end;
 };
+
+#define RANGE_ALL ((struct range){0, UINTPTR_MAX})
 
 static inline size_t range_bytes(struct range range)
 {
@@ -33,6 +36,16 @@ static inline bool range_holds(struct range range, uintptr_t address)
 static inline struct range range_common(struct range a, struct range b)
 {
     return (struct range){MAX(a.start, b.start), MIN(a.end, b.end)};
+}
+
+static inline bool range_overlaps(struct range a, struct range b)
+{
+    return !range_is_empty(range_common(a, b));
+}
+
+static inline struct range range_at(uintptr_t start, size_t bytes)
+{
+    return (struct range){start, start + bytes};
 }
 
 static inline struct range range_rounded_out(struct range range, size_t unit_bytes)
@@ -55,10 +68,26 @@ static inline void *pointer_to(uintptr_t address)
     return (void *)address; // NOLINT(performance-no-int-to-ptr): verbs name memory by number
 }
 
+/* Readable and writable. Returns the address, or 0. */
+static inline uintptr_t system_map(struct range range, long flags, long fd, uint64_t offset)
+{
+    long address =
+        syscall(SYS_mmap, range.start, range_bytes(range), (long)(PROT_READ | PROT_WRITE), flags, fd, offset);
+
+    return address == -1 ? 0 : (uintptr_t)address;
+}
+
 /* New private memory, or 0. */
 static inline uintptr_t system_allocate(size_t bytes)
 {
-    long address = syscall(SYS_mmap, 0L, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1L, 0L);
+    return system_map(range_at(0, bytes), MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+}
+
+/* Where the pages went, or 0. */
+static inline uintptr_t system_remap(struct range range, long flags, uintptr_t to)
+{
+    long address =
+        syscall(SYS_mremap, range.start, range_bytes(range), range_bytes(range), MREMAP_MAYMOVE | flags, to);
 
     return address == -1 ? 0 : (uintptr_t)address;
 }
@@ -71,4 +100,15 @@ static inline void system_unmap(struct range range)
 static inline bool system_advise(struct range range, int advice)
 {
     return syscall(SYS_madvise, range.start, range_bytes(range), advice) == 0;
+}
+
+/* The start of a file in /proc, as a string: empty if it cannot be read. */
+static inline void system_read_file(const char *path, char *text, size_t capacity)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    ssize_t length = fd < 0 ? 0 : read(fd, text, capacity - 1);
+
+    text[MAX(length, 0)] = '\0';
+    if (fd >= 0)
+        close(fd);
 }

@@ -1,0 +1,99 @@
+#include "include/weft.h"
+
+#include <errno.h>
+
+#include <base/log.h>
+
+#include "guard.h"
+#include "pages.h"
+#include "record.h"
+
+#define EXPORTED __attribute__((visibility("default")))
+
+struct block {
+    struct range_node node;
+    struct store huge; /* fd is -1 for a block on ordinary pages */
+};
+_Static_assert(sizeof(struct block) <= RECORD_BYTES, "a block is a record");
+
+static struct range_tree blocks;
+
+/* Private memory is the last resort: it works like any other. The range is empty if there is no memory. */
+static struct range map_block(struct block *block, size_t size)
+{
+    struct range range = range_at(0, round_up(size, HUGE_PAGE_BYTES));
+    const struct store *store = &block->huge;
+
+    if (size >= HUGE_PAGE_BYTES && store_map_huge(&block->huge, range.end)) {
+        range = range_at(store->base, range.end);
+    } else {
+        range = range_at(system_allocate(size), round_up(size, page_bytes()));
+        if (!range.start)
+            return (struct range){0};
+        store = store_common(range);
+    }
+    pages_forget_unmapped(range);
+    if (store && pages_adopt(store, range)) {
+        if (store != &block->huge && !store_map(store, range))
+            pages_forget_unmapped(range);
+    } else if (store == &block->huge) {
+        system_unmap(range);
+        close(store->fd);
+        return (struct range){0};
+    }
+    return range;
+}
+
+EXPORTED void *weft_alloc(size_t size)
+{
+    void *memory = NULL;
+
+    guard_lock();
+    struct block *block = size && size <= PTRDIFF_MAX ? record_get() : NULL;
+    if (block) {
+        block->huge.fd = -1;
+        block->node.range = map_block(block, size);
+        memory = pointer_to(block->node.range.start);
+        if (memory)
+            range_tree_insert(&blocks, &block->node);
+        else
+            record_put(block);
+    }
+    guard_unlock();
+    if (!memory)
+        errno = size ? ENOMEM : EINVAL;
+    return memory;
+}
+
+static struct block *take_block(uintptr_t address)
+{
+    guard_lock();
+    struct range_node *node = range_tree_first(&blocks, range_at(address, 1));
+    bool found = node && node->range.start == address;
+    if (found)
+        range_tree_remove(&blocks, node);
+    guard_unlock();
+    return found ? CONTAINER_OF(node, struct block, node) : NULL;
+}
+
+EXPORTED void weft_free(void *block)
+{
+    struct block *found = block ? take_block((uintptr_t)block) : NULL;
+    struct change change;
+
+    if (!found) {
+        if (block)
+            log_error("weft_free(%p): not a block from weft_alloc(), or freed already", block);
+        return;
+    }
+    /* Through the C library, for the program's registration cache. Our own hook may not be on that path. */
+    change_begin(&change, found->node.range, CHANGE_DISCARDS);
+    munmap(block, range_bytes(found->node.range));
+    change_end(&change, found->node.range);
+
+    guard_lock();
+    if (found->huge.fd >= 0)
+        close(found->huge.fd);
+    record_put(found);
+    guard_unlock();
+}

@@ -1,0 +1,283 @@
+#include "guard.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+
+#include "keys.h"
+#include "pages.h"
+#include "process.h"
+#include "region.h"
+#include "userfault.h"
+
+/* More than the threads of a process can plausibly unmap during one fork. */
+#define DEFERRED_MAX 4096U
+
+/* Error-checking, so that a hook which is reached under the lock can tell, and stand aside. */
+static pthread_mutex_t lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
+static pthread_cond_t progress = PTHREAD_COND_INITIALIZER;
+static int holder_cancel_state;
+static _Atomic bool ever_used;
+static _Atomic bool watcher_started;
+static pthread_mutex_t watcher_start_lock = PTHREAD_MUTEX_INITIALIZER;
+static uint32_t changes_under_way;
+
+/*
+ * fork() takes the link's lock and malloc's after our handler has run, and a thread that is stopped in
+ * munmap() may hold malloc's. So the lock is free during a fork, and the watcher only notes what it reads.
+ */
+static struct {
+    bool under_way;
+    bool paused;
+    uint32_t deferred_count;
+    struct unmapping deferred[DEFERRED_MAX];
+} forking;
+
+static bool acquire(void)
+{
+    if (pthread_mutex_lock(&lock) != 0)
+        return false;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &holder_cancel_state);
+    return true;
+}
+
+void guard_unlock(void)
+{
+    int cancel_state = holder_cancel_state;
+
+    pthread_mutex_unlock(&lock);
+    pthread_setcancelstate(cancel_state, NULL);
+}
+
+static void await_progress(void)
+{
+    int cancel_state = holder_cancel_state;
+
+    pthread_cond_wait(&progress, &lock);
+    holder_cancel_state = cancel_state;
+}
+
+static void account_for(const struct unmapping *unmapping)
+{
+    regions_revoke(unmapping->range, regions_serial());
+    if (unmapping->moved_to) {
+        pages_follow(unmapping->range, unmapping->moved_to);
+        userfault_unwatch(range_at(unmapping->moved_to, range_bytes(unmapping->range)));
+    } else {
+        pages_forget_unmapped(unmapping->range);
+    }
+}
+
+/* Reading an event lets its thread go on and reuse the addresses, so all access is stopped first. */
+static void catch_up(void)
+{
+    struct unmapping unmapping;
+
+    if (!userfault_unmapping_pending())
+        return;
+    keys_suspend(true);
+    bool paused = !forking.under_way && regions_pause();
+    do {
+        if (forking.deferred_count == DEFERRED_MAX)
+            await_progress();
+        else if (!userfault_read(&unmapping))
+            sched_yield();
+        else if (forking.under_way)
+            forking.deferred[forking.deferred_count++] = unmapping;
+        else
+            account_for(&unmapping);
+    } while (userfault_unmapping_pending());
+    if (paused)
+        regions_resume();
+    keys_suspend(forking.deferred_count != 0);
+}
+
+static void await_fork(void)
+{
+    while (forking.under_way)
+        await_progress();
+}
+
+void guard_lock(void)
+{
+    ever_used = true;
+    acquire();
+    await_fork();
+    catch_up();
+}
+
+static void *watch_for_unmapping(void *unused)
+{
+    (void)unused;
+    pthread_setname_np(pthread_self(), "weft-memory");
+    process_set_watcher(gettid());
+    watcher_started = true;
+    while (userfault_await_unmapping()) {
+        acquire();
+        catch_up();
+        guard_unlock();
+    }
+    return NULL;
+}
+
+/* Nothing is watched before this returns: creating a thread allocates, so it cannot be done under the lock.
+ */
+static bool start_thread(void)
+{
+    pthread_attr_t attributes;
+    pthread_t thread;
+    sigset_t all;
+
+    sigfillset(&all);
+    pthread_attr_init(&attributes);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    bool started = pthread_attr_setsigmask_np(&attributes, &all) == 0 &&
+                   pthread_create(&thread, &attributes, watch_for_unmapping, NULL) == 0;
+    pthread_attr_destroy(&attributes);
+    while (started && !watcher_started)
+        sched_yield();
+    return started;
+}
+
+static void start_watcher(void)
+{
+    pthread_mutex_lock(&watcher_start_lock);
+    if (!watcher_started) {
+        guard_lock();
+        bool opened = userfault_open();
+        guard_unlock();
+        if (opened && !start_thread()) {
+            guard_lock();
+            userfault_close();
+            guard_unlock();
+        }
+        watcher_started = true;
+    }
+    pthread_mutex_unlock(&watcher_start_lock);
+}
+
+int memory_register(const struct abi_mr_params *params, struct memory_region **region, uint32_t *key)
+{
+    start_watcher();
+    guard_lock();
+    int error = region_add(params, region, key);
+    guard_unlock();
+    return error;
+}
+
+int memory_deregister(struct memory_region *region)
+{
+    guard_lock();
+    int error = region_remove(region);
+    guard_unlock();
+    return error;
+}
+
+bool guard_was_used(void)
+{
+    return ever_used;
+}
+
+bool guard_lock_if_used(void)
+{
+    return ever_used && acquire();
+}
+
+static bool prepare_change(struct change *change, enum change_kind kind)
+{
+    struct range range = change->node.range;
+
+    await_fork();
+    catch_up();
+    changes_under_way++;
+    change->serial = regions_serial();
+    change->paused = regions_pause();
+    regions_reserve(&change->node);
+    if (kind == CHANGE_DISCARDS)
+        return true;
+    regions_detach(range);
+    pages_unshare(range);
+    if (range_tree_first(pages_shared(), range))
+        return false;
+    userfault_unwatch(range);
+    return true;
+}
+
+bool change_begin(struct change *change, struct range range, enum change_kind kind)
+{
+    int saved_errno = errno;
+
+    *change = (struct change){.node.range = range};
+    if (!guard_lock_if_used())
+        return true;
+    /* An allocator may be calling, with a lock that the fork needs. The watcher will see what it unmaps. */
+    bool must_not_wait = forking.under_way && kind == CHANGE_DISCARDS && userfault_is_open();
+    change->matters = !must_not_wait && regions_touch(range);
+    bool ready = !change->matters || prepare_change(change, kind);
+    guard_unlock();
+    errno = saved_errno;
+    return ready;
+}
+
+void change_end(struct change *change, struct range lost)
+{
+    int saved_errno = errno;
+
+    if (!change->matters)
+        return;
+    guard_lock();
+    regions_revoke(lost, change->serial);
+    pages_forget_unmapped(lost);
+    if (range_bytes(lost) < range_bytes(change->node.range))
+        regions_rewatch(change->node.range);
+    regions_unreserve(&change->node);
+    if (change->paused)
+        regions_resume();
+    changes_under_way--;
+    pthread_cond_broadcast(&progress);
+    guard_unlock();
+    errno = saved_errno;
+}
+
+void memory_fork_prepare(void)
+{
+    acquire();
+    while (forking.under_way || changes_under_way)
+        await_progress();
+    catch_up();
+    forking.paused = regions_pause();
+    pages_fork_prepare();
+    forking.under_way = true;
+    guard_unlock();
+}
+
+void memory_fork_parent(void)
+{
+    acquire();
+    pages_fork_parent();
+    for (uint32_t i = 0; i < forking.deferred_count; i++)
+        account_for(&forking.deferred[i]);
+    keys_suspend(false);
+    if (forking.paused)
+        regions_resume();
+    forking.deferred_count = 0;
+    forking.under_way = false;
+    pthread_cond_broadcast(&progress);
+    guard_unlock();
+}
+
+/* The other threads are gone, wherever they were. The inherited userfaultfds would act on the parent. */
+void memory_fork_child(void)
+{
+    lock = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
+    watcher_start_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    progress = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    forking.deferred_count = 0;
+    forking.under_way = false;
+    watcher_started = false;
+    process_set_watcher(0);
+    userfault_close();
+    regions_fork_child();
+    pages_fork_child();
+}

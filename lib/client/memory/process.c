@@ -1,0 +1,162 @@
+#include "process.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/auxv.h>
+
+#include "mappings.h"
+
+#define STACK_BYTES_MAX    ((size_t)1 << 30)
+#define STACK_MAPPINGS_MAX 64U                /* watching splits a stack's mapping */
+#define FRAMES_BYTES       ((size_t)16 << 10) /* what this module may use on either side of a frame */
+
+/* The two words before a glibc block. A block with a mapping of its own has exactly this flag in its size. */
+struct malloc_header {
+    size_t offset_in_mapping;
+    size_t size_and_flags;
+};
+#define MALLOC_FLAGS   7U
+#define MALLOC_MMAPPED 2U
+
+struct threads {
+    int fd;
+    ssize_t taken, filled;
+    _Alignas(struct dirent64) char entries[1024];
+};
+
+static _Atomic pid_t watcher_id;
+
+void process_set_watcher(pid_t thread_id)
+{
+    watcher_id = thread_id;
+}
+
+static bool threads_open(struct threads *threads)
+{
+    threads->taken = threads->filled = 0;
+    threads->fd = open("/proc/self/task", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return threads->fd >= 0;
+}
+
+/* 0 after the last. opendir() would allocate. */
+static pid_t threads_next(struct threads *threads)
+{
+    for (;;) {
+        if (threads->taken == threads->filled) {
+            threads->taken = 0;
+            threads->filled = getdents64(threads->fd, threads->entries, sizeof(threads->entries));
+            if (threads->filled <= 0)
+                return 0;
+        }
+        const struct dirent64 *entry = (const void *)(threads->entries + threads->taken);
+        pid_t id = (pid_t)strtol(entry->d_name, NULL, 10);
+
+        threads->taken += entry->d_reclen;
+        if (id != 0 && id != watcher_id)
+            return id;
+    }
+}
+
+bool process_has_other_threads(void)
+{
+    struct threads threads;
+
+    if (!threads_open(&threads))
+        return true;
+    bool alone = threads_next(&threads) == gettid() && threads_next(&threads) == 0;
+    close(threads.fd);
+    return !alone;
+}
+
+/*
+ * An address at the top of a thread's stack, or 0. The kernel puts AT_RANDOM on the first stack. glibc puts
+ * each other thread's descriptor on its own, and tells the kernel of the robust list in it.
+ */
+static uintptr_t stack_top(pid_t thread_id)
+{
+    uintptr_t head = 0;
+    size_t length;
+
+    if (thread_id == getpid())
+        return getauxval(AT_RANDOM);
+    syscall(SYS_get_robust_list, thread_id, &head, &length);
+    return head;
+}
+
+/* Whether a guard page, a hole or a file lies in range, as none does within a stack. */
+static bool is_interrupted(struct range range)
+{
+    struct mappings walk;
+    struct mapping piece;
+    bool interrupted = false;
+
+    mappings_open(&walk);
+    for (uint32_t i = 0; i < STACK_MAPPINGS_MAX && !interrupted; i++) {
+        uintptr_t expected = range.start;
+
+        if (!mappings_take(&walk, &range, &piece))
+            break;
+        interrupted = piece.range.start != expected || piece.inode != 0 || !(piece.protection & PROT_WRITE);
+    }
+    mappings_close(&walk);
+    return interrupted;
+}
+
+bool process_is_stack(struct range range)
+{
+    struct threads threads;
+    uintptr_t nearest_top = UINTPTR_MAX;
+
+    if (!threads_open(&threads))
+        return true;
+    for (pid_t id; (id = threads_next(&threads)) != 0;) {
+        uintptr_t top = stack_top(id);
+
+        if (top >= range.start)
+            nearest_top = MIN(nearest_top, top);
+    }
+    close(threads.fd);
+    return nearest_top - range.start <= STACK_BYTES_MAX &&
+           !is_interrupted((struct range){range.start, nearest_top + 1});
+}
+
+bool process_runs_on(struct range range)
+{
+    uintptr_t frame = (uintptr_t)__builtin_frame_address(0);
+
+    return range_overlaps(range, range_at(frame - FRAMES_BYTES, 2 * FRAMES_BYTES)) ||
+           range_holds(range, (uintptr_t)&errno) || range_holds(range, (uintptr_t)&watcher_id);
+}
+
+bool process_has_pinned_pages(void)
+{
+    static const char label[] = "\nVmPin:";
+    char status[4096];
+
+    system_read_file("/proc/thread-self/status", status, sizeof(status));
+    const char *field = strstr(status, label);
+    return !field || strtoul(field + strlen(label), NULL, 10) != 0;
+}
+
+/* The header is outside the program's block, though on the same page. */
+__attribute__((no_sanitize("address", "thread"))) struct range process_own_pages(struct range region)
+{
+    struct range inner = range_rounded_in(region, page_bytes());
+    struct range outer = range_rounded_out(region, page_bytes());
+
+    if (region.start - outer.start < sizeof(struct malloc_header) ||
+        region.start % sizeof(struct malloc_header))
+        return inner;
+
+    uintptr_t chunk = region.start - sizeof(struct malloc_header);
+    const struct malloc_header *header = pointer_to(chunk);
+    struct range block = {chunk - header->offset_in_mapping,
+                          chunk + (header->size_and_flags & ~(size_t)MALLOC_FLAGS)};
+    bool is_block = (header->size_and_flags & MALLOC_FLAGS) == MALLOC_MMAPPED && block.start <= outer.start &&
+                    block.start % page_bytes() == 0 && block.end == outer.end;
+
+    /* A single page cannot be fenced against realloc()'s mremap(). */
+    return is_block && range_bytes(outer) > page_bytes() ? outer : inner;
+}
