@@ -1,0 +1,93 @@
+/* weftd: starts up in order, serves, and unwinds in reverse. */
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include <base/clock.h>
+
+#include "control.h"
+#include "listener.h"
+#include "options.h"
+
+/* Before any thread starts, so that all of them inherit the mask. */
+static int take_over_signals(void)
+{
+    sigset_t signals;
+
+    (void)signal(SIGPIPE, SIG_IGN);
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGINT);
+    if (signal(SIGHUP, SIG_IGN) != SIG_IGN) /* nohup still works */
+        sigaddset(&signals, SIGHUP);
+    sigprocmask(SIG_SETMASK, &signals, NULL);
+    return signalfd(-1, &signals, SFD_CLOEXEC);
+}
+
+static void raise_descriptor_limit(void)
+{
+    struct rlimit limit;
+
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
+static struct dataplane *open_dataplane(const struct config *config)
+{
+    struct dataplane_settings settings = {
+        .rnic = config->rnic, .core_count = config->cores.count, .memory_bytes = config->tcp_memory_bytes};
+    struct port_error error;
+
+    memcpy(settings.cpus, config->cores.cpus, sizeof(settings.cpus));
+    struct dataplane *dataplane =
+        port_spec_parse(config->port, &settings.port, &error) ? dataplane_open(&settings, &error) : NULL;
+    if (!dataplane)
+        log_error("%s", error.text);
+    return dataplane;
+}
+
+static bool serve(const struct daemon *daemon, struct listener *listener, int signal_fd)
+{
+    struct port_error error;
+
+    if (!listener_listen(listener, daemon->accounts.socket_group) ||
+        !privilege_drop(&daemon->accounts, dataplane_capabilities(daemon->dataplane)))
+        return false;
+    if (!dataplane_start(daemon->dataplane, &error)) {
+        log_error("%s", error.text);
+        return false;
+    }
+    log_info("weft0 is ready on port %s, MTU %u, at %s", daemon->config->port,
+             dataplane_config(daemon->dataplane)->tcp.mtu, listener->path);
+    return control_serve(daemon, listener->fd, signal_fd);
+}
+
+int main(int argc, char **argv)
+{
+    static struct config config;
+    struct daemon daemon = {.config = &config, .started_ns = clock_now_ns()};
+    struct listener listener;
+
+    log_setup("weftd", LOG_LEVEL_INFO);
+    options_parse(argc, argv, &config);
+    log_setup("weftd", config.log_level);
+    raise_descriptor_limit();
+    if (!privilege_find_accounts(&config, &daemon.accounts) || !listener_claim(&listener, config.socket))
+        return EXIT_FAILURE;
+
+    int signal_fd = take_over_signals();
+    daemon.dataplane = open_dataplane(&config);
+    bool served = daemon.dataplane && serve(&daemon, &listener, signal_fd);
+
+    listener_stop(&listener);
+    if (daemon.dataplane)
+        dataplane_close(daemon.dataplane);
+    listener_release(&listener);
+    if (served)
+        log_info("stopped");
+    return served ? EXIT_SUCCESS : EXIT_FAILURE;
+}
