@@ -1,0 +1,145 @@
+#include "table.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include <base/util.h>
+
+#include "command.h"
+
+#define COUNTERS_PER_LINE 3
+
+static const struct column {
+    const char *field, *heading;
+} columns[] = {
+    {"pid", "PID"},
+    {"program", "PROGRAM"},
+    {"qp", "QP"},
+    {"local", "LOCAL"},
+    {"remote", "REMOTE"},
+    {"state", "STATE"},
+    {"rtt_ns", "RTT"},
+    {"cwnd_bytes", "CWND"},
+    {"peer_window_bytes", "WINDOW"},
+    {"retransmissions", "RETRANS"},
+    {"sent_bytes", "SENT"},
+    {"placed_direct_bytes", "DIRECT"},
+    {"placed_indirect_bytes", "INDIRECT"},
+    {"receive_waits", "WAITS"},
+};
+
+static bool ends_with(const char *text, const char *end)
+{
+    return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
+}
+
+/* units ends with NULL. */
+static char *scaled(json_int_t whole, double step, const char *const *units)
+{
+    double value = (double)whole;
+    size_t unit = 0;
+
+    for (; value >= step && units[unit + 1]; unit++)
+        value /= step;
+    return format_text("%.*f%s", unit > 0, value, units[unit]);
+}
+
+/* A field's name ends with its unit. The result is to free. */
+static char *cell(const char *field, const json_t *value)
+{
+    if (json_is_string(value))
+        return format_text("%s", json_string_value(value));
+    if (json_is_boolean(value))
+        return format_text("%s", json_is_true(value) ? "yes" : "no");
+    if (!json_is_integer(value))
+        return format_text("-");
+    if (ends_with(field, "_bytes"))
+        return scaled(json_integer_value(value), 1024,
+                      (const char *[]){"B", "KiB", "MiB", "GiB", "TiB", NULL});
+    if (ends_with(field, "_ns"))
+        return scaled(json_integer_value(value), 1000, (const char *[]){"ns", "us", "ms", "s", NULL});
+    return format_text("%" JSON_INTEGER_FORMAT, json_integer_value(value));
+}
+
+static void print_cell(FILE *file, int width, const char *field, const json_t *value)
+{
+    char *text = cell(field, value);
+
+    (void)fprintf(file, "%*s", width, text);
+    free(text);
+}
+
+void table_print_status(FILE *file, json_t *status)
+{
+    const char *field;
+    json_t *value;
+
+    json_object_foreach(status, field, value) {
+        (void)fprintf(file, "%-23s", field);
+        if (json_array_size(value) == 0)
+            print_cell(file, 0, field, value);
+        for (size_t i = 0; i < json_array_size(value); i++)
+            (void)fprintf(file, "%s%s", i > 0 ? " " : "", json_string_value(json_array_get(value, i)));
+        (void)fputc('\n', file);
+    }
+}
+
+static void print_layer(FILE *file, const char *name, json_t *layer)
+{
+    const char *field;
+    json_t *value;
+    size_t printed = 0;
+
+    (void)fputs(name, file);
+    json_object_foreach(layer, field, value) {
+        (void)fprintf(file, "%s%-22s", printed++ % COUNTERS_PER_LINE == 0 ? "\n  " : "   ", field);
+        print_cell(file, 11, field, value);
+    }
+    (void)fputc('\n', file);
+}
+
+/* As printf() takes it: negative for text, which is set left. */
+static int column_width(const struct column *column, const json_t *rows)
+{
+    size_t width = strlen(column->heading);
+
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        char *text = cell(column->field, json_object_get(json_array_get(rows, i), column->field));
+
+        width = MAX(width, strlen(text));
+        free(text);
+    }
+    return json_is_string(json_object_get(json_array_get(rows, 0), column->field)) ? -(int)width : (int)width;
+}
+
+static void print_connections(FILE *file, const json_t *rows)
+{
+    int widths[ARRAY_COUNT(columns)];
+
+    for (size_t i = 0; i < ARRAY_COUNT(columns); i++) {
+        widths[i] = column_width(&columns[i], rows);
+        (void)fprintf(file, "%s%*s", i == 0 ? "\n" : "  ", widths[i], columns[i].heading);
+    }
+    for (size_t row = 0; row < json_array_size(rows); row++) {
+        for (size_t i = 0; i < ARRAY_COUNT(columns); i++) {
+            (void)fputs(i == 0 ? "\n" : "  ", file);
+            print_cell(file, widths[i], columns[i].field,
+                       json_object_get(json_array_get(rows, row), columns[i].field));
+        }
+    }
+    (void)fputc('\n', file);
+}
+
+void table_print_stats(FILE *file, json_t *values)
+{
+    const json_t *connections = json_object_get(values, "connections");
+    const char *name;
+    json_t *layer;
+
+    json_object_foreach(values, name, layer) {
+        if (json_is_object(layer))
+            print_layer(file, name, layer);
+    }
+    if (json_array_size(connections) > 0)
+        print_connections(file, connections);
+}
