@@ -39,10 +39,14 @@ bool peer_has_unread_reply(const struct peer *peer)
 
 static void reap_lingering(struct peers *peers, bool all)
 {
-    for (struct peer *peer = TAILQ_FIRST(&peers->lingering), *next; peer; peer = next) {
+    struct peer *peer = TAILQ_FIRST(&peers->lingering);
+
+    TAILQ_INIT(&peers->lingering);
+    for (struct peer *next; peer; peer = next) {
         next = TAILQ_NEXT(peer, link);
-        if (all || !peer_has_unread_reply(peer)) {
-            TAILQ_REMOVE(&peers->lingering, peer, link);
+        if (!all && peer_has_unread_reply(peer)) {
+            TAILQ_INSERT_TAIL(&peers->lingering, peer, link);
+        } else {
             close(peer->fd);
             free(peer);
         }

@@ -61,7 +61,7 @@ static void cut_comment(char *line)
 /* Without this, inih would join an indented line to the one above, and cut a long one short. */
 static bool prepare_line(struct reader *reader, char *line, size_t room)
 {
-    char raw[RAW_LINE_BYTES];
+    char raw[RAW_LINE_BYTES] = {0};
     char *text = raw;
 
     if (!read_raw_line(reader, raw))
