@@ -1,0 +1,7 @@
+# Linked to the stock libraries, like any other program that runs on Weft.
+weft_bench = executable('weft-bench',
+    'client.c', 'group.c', 'main.c', 'measure.c', 'node.c', 'options.c', 'report.c', 'server.c', 'stream.c',
+    include_directories: base_include, c_args: strict_args, install: true,
+    dependencies: [dependency('libibverbs'), dependency('librdmacm'), dependency('jansson')])
+
+executable('touch-limit', 'touch_limit.c', dependencies: [base, crc], c_args: strict_args)
