@@ -1,0 +1,188 @@
+"""Processes, daemons and network namespaces for one sample. All of them end with it."""
+
+import contextlib
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+PATIENCE_S = 90
+SERVER_ADDRESS = "10.78.0.1"
+CLIENT_ADDRESS = "10.78.0.2"
+INTERFACE = "wire0"
+
+
+class Failure(Exception):
+    """A measurement went wrong."""
+
+
+class Unavailable(Failure):
+    """A measurement cannot be made on this machine."""
+
+
+@dataclass(frozen=True)
+class Cores:
+    """With fewer than four cores, each end's program shares its daemon's."""
+
+    server: int
+    client: int
+    server_program: int
+    client_program: int
+
+    @staticmethod
+    def available() -> "Cores":
+        cores = sorted(os.sched_getaffinity(0))
+        if len(cores) < 2:
+            raise Unavailable("the benchmark needs two cores")
+        programs = cores[-4:-2] if len(cores) >= 4 else cores[-2:]
+        return Cores(cores[-1], cores[-2], programs[1], programs[0])
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a command runs."""
+
+    cores: tuple[int, ...]
+    namespace_pid: int | None = None
+    weft_socket: Path | None = None
+
+    def on(self, *cores: int) -> "Place":
+        return replace(self, cores=cores)
+
+
+class Process:
+    def __init__(self, arguments: list[str], environment: dict[str, str], log: Path) -> None:
+        self.arguments = arguments
+        self.log = log
+        with log.open("wb") as output:
+            self.child = subprocess.Popen(
+                arguments, env=environment, cwd=log.parent, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+            )
+        self.pid = self.child.pid
+
+    def output(self) -> str:
+        return self.log.read_text(errors="replace")
+
+    def failure(self, what: str) -> Failure:
+        return Failure(f"`{shlex.join(self.arguments)}` {what}:\n{self.output()[-1500:]}")
+
+    def finish(self) -> str:
+        try:
+            status = self.child.wait(PATIENCE_S)
+        except subprocess.TimeoutExpired:
+            raise self.failure(f"ran for over {PATIENCE_S} s") from None
+        if status != 0:
+            raise self.failure(f"ended with status {status}")
+        return self.output()
+
+    def wait_until(self, ready: Callable[[], object]) -> None:
+        deadline = time.monotonic() + PATIENCE_S
+        while not ready():
+            if self.child.poll() is not None or time.monotonic() > deadline:
+                raise self.failure("never became ready")
+            time.sleep(0.02)
+
+    def wait_for_text(self, text: str) -> None:
+        self.wait_until(lambda: text in self.output())
+
+    def wait_for_tcp_listener(self, port: int) -> None:
+        def listening() -> bool:
+            with contextlib.suppress(OSError):
+                tables = "".join(path.read_text() for path in Path(f"/proc/{self.pid}/net").glob("tcp*"))
+                sockets = [line.split() for line in tables.splitlines()]
+                return any(row[1].endswith(f":{port:04X}") and row[3] == "0A" for row in sockets)
+            return False
+
+        self.wait_until(listening)
+
+    def stop(self) -> None:
+        self.child.terminate()
+        try:
+            self.child.wait(5)
+        except subprocess.TimeoutExpired:
+            self.child.kill()
+            self.child.wait()
+
+
+@dataclass(frozen=True)
+class Daemon:
+    process: Process
+    place: Place  # for its clients
+
+
+class Lab(contextlib.ExitStack):
+    def __init__(self, build: Path, cores: Cores, seconds: float) -> None:
+        super().__init__()
+        self.build = build
+        self.cores = cores
+        self.seconds = seconds
+        self.anywhere = Place((cores.client, cores.server))
+        self.scratch = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="weft-bench-")))
+        self.started = 0
+        ours = [str(build / "app" / name) for name in ("weft", "weftd", "bench")]
+        self.path = os.pathsep.join([*ours, os.environ.get("PATH", os.defpath), "/usr/sbin", "/sbin"])
+
+    def require(self, program: str) -> None:
+        if not shutil.which(program, path=self.path):
+            raise Unavailable(f"{program} is not installed")
+
+    def start(self, place: Place, command: str) -> Process:
+        arguments = shlex.split(command)
+        self.require(arguments[0])
+        environment = {**os.environ, "PATH": self.path}
+        if place.weft_socket:
+            environment["WEFT_SOCKET"] = str(place.weft_socket)
+            if arguments[0] not in ("weft", "weftd"):
+                arguments = ["weft", "run", "--", *arguments]
+        if place.namespace_pid:
+            arguments = ["nsenter", f"--net=/proc/{place.namespace_pid}/ns/net", *arguments]
+        self.started += 1
+        pinned = ["taskset", "-c", ",".join(map(str, place.cores)), *arguments]
+        process = Process(pinned, environment, self.scratch / f"{self.started}.log")
+        self.callback(process.stop)
+        return process
+
+    def run(self, place: Place, command: str) -> str:
+        return self.start(place, command).finish()
+
+    def host(self, core: int) -> Place:
+        """A network namespace of its own."""
+        holder = self.start(self.anywhere, "unshare --net sh -c 'ip link set lo up && echo up && exec sleep 3600'")
+        holder.wait_for_text("up\n")
+        return Place((core,), holder.pid)
+
+    def hosts(self) -> tuple[Place, Place]:
+        return self.host(self.cores.server), self.host(self.cores.client)
+
+    def veth_hosts(self, mtu: int, features: str, addressed: bool) -> tuple[Place, Place]:
+        server, client = self.hosts()
+        self.run(server, f"ip link add {INTERFACE} type veth peer name {INTERFACE} netns {client.namespace_pid}")
+        for place, address in ((server, SERVER_ADDRESS), (client, CLIENT_ADDRESS)):
+            if features:
+                self.run(place, f"ethtool -K {INTERFACE} {features}")
+            if addressed:
+                self.run(place, f"ip address add {address}/24 dev {INTERFACE}")
+            self.run(place, f"ip link set {INTERFACE} mtu {mtu} up")
+        return server, client
+
+    def status(self, daemon: Daemon) -> dict[str, Any]:
+        """Empty until the daemon answers."""
+        asked = self.start(daemon.place.on(*self.anywhere.cores), "weft status --json")
+        answer: dict[str, Any] = json.loads(asked.output()) if asked.child.wait(PATIENCE_S) == 0 else {}
+        return answer
+
+    def daemon(self, place: Place, flags: str) -> Daemon:
+        """Its data core is pinned if the place has just one."""
+        place = replace(place, weft_socket=self.scratch / f"weftd{self.started}.sock")
+        pinning = f"--cores {place.cores[0]}" if len(place.cores) == 1 else ""
+        process = self.start(place, f"weftd --socket {place.weft_socket} {pinning} {flags}")
+        daemon = Daemon(process, place)
+        process.wait_until(lambda: self.status(daemon))
+        return daemon
