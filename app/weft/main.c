@@ -8,8 +8,8 @@
 
 #include "command.h"
 
-static const struct command *const commands[] = {&command_run, &command_status, &command_stats,
-                                                 &command_capture};
+static const struct command *const commands[] = {&command_run,     &command_status, &command_stats,
+                                                 &command_capture, &command_doctor, &command_demo};
 
 static void print_usage(FILE *file)
 {

@@ -21,7 +21,7 @@ static const char usage[] =
     "  --cores LIST      a data thread pinned to each CPU, such as 2,4-5 (default: one, not pinned)\n"
     "  --idle POLICY     adaptive (default), or poll, which never sleeps\n"
     "  --set SECTION.KEY=VALUE\n"
-    "                    any setting; --check lists them, and weftd.conf(5) explains them\n"
+    "                    any setting; --check lists them, and weftd(8) explains them\n"
     "  --help, --version\n";
 
 enum option_id {

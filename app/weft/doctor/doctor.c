@@ -1,0 +1,110 @@
+/* weft doctor */
+#include <stdlib.h>
+
+#include "admin.h"
+#include "command.h"
+#include "finding.h"
+
+static void explain_absence(int error, const char *path)
+{
+    const char *named = getenv("WEFT_SOCKET");
+
+    if (error == EACCES) {
+        finding(VERDICT_PROBLEM, "daemon", "you are not in the group that may use %s", path);
+        remedy("sudo usermod -aG \"$(stat -c %%G %s)\" \"$USER\"    # then log in again", path);
+    } else if (error == EPERM) {
+        finding(VERDICT_PROBLEM, "daemon", "the one at %s is another user's, and is not trusted", path);
+        remedy("unset WEFT_SOCKET");
+    } else if (named && *named) {
+        finding(VERDICT_PROBLEM, "daemon", "none at %s, which WEFT_SOCKET names: %s", named, strerror(error));
+        remedy("weftd --socket %s", named);
+    } else {
+        finding(VERDICT_NOTE, "daemon",
+                "none is running; weft run starts one of your own, or for the whole system:");
+        remedy("sudo systemctl start weftd");
+    }
+}
+
+static void judge_status(const json_t *status, const char *path)
+{
+    const char *version = json_string_value(json_object_get(status, "version"));
+    const char *port = json_string_value(json_object_get(status, "port"));
+
+    if (!version || !port) {
+        finding(VERDICT_PROBLEM, "daemon", "the one at %s does not answer this version of weft", path);
+        remedy("sudo systemctl restart weftd");
+        return;
+    }
+    finding(VERDICT_OK, "daemon", "version %s at %s, on port %s", version, path, port);
+    if (!json_is_true(json_object_get(status, "link_up"))) {
+        finding(VERDICT_PROBLEM, "link",
+                "%s is down; check its cable or its peer, and watch link_up in:", port);
+        remedy("weft stats --watch");
+    }
+}
+
+/* Returns the daemon's status, or NULL. */
+static json_t *examine_daemon(void)
+{
+    struct admin admin;
+    int error = admin_connect(&admin);
+
+    if (error) {
+        explain_absence(error, admin.path);
+        return NULL;
+    }
+    json_t *status = admin_report(&admin, ABI_ADMIN_STATUS);
+    judge_status(status, admin.path);
+    close(admin.fd);
+    return status;
+}
+
+/* What follows prefix in spec, or NULL. */
+static const char *after(const char *prefix, const char *spec)
+{
+    return spec && strncasecmp(spec, prefix, strlen(prefix)) == 0 ? spec + strlen(prefix) : NULL;
+}
+
+static void examine_port(const char *spec, bool running)
+{
+    const char *interface = after("xdp:", spec) ? after("xdp:", spec) : after("packet:", spec);
+
+    if (interface || after("tap:", spec) || after("pci:", spec))
+        examine_tap();
+    if (interface)
+        examine_interface(interface, after("xdp:", spec));
+    else if (!running ||
+             !after("pci:", spec)) /* a running NIC has all that it needs, and holds the hugepages */
+        examine_pci(after("pci:", spec));
+}
+
+static int doctor_main(const struct command *command, int argc, char **argv)
+{
+    static const struct option options[] = {{"port", required_argument, NULL, 'p'}, COMMON_OPTIONS};
+    const char *spec = NULL;
+
+    while (command_next_option(command, argc, argv, "h", options) != -1)
+        spec = optarg;
+    command_limit_operands(command, argc, argv, 0);
+    if (spec && !after("packet:", spec) && !after("xdp:", spec) && !after("pci:", spec) &&
+        !after("tap:", spec))
+        command_misused(
+            command,
+            "--port takes packet:IFACE, xdp:IFACE, pci:ADDRESS or tap:NAME; the others need nothing");
+
+    examine_host();
+    json_t *status = examine_daemon();
+    examine_port(spec ? spec : json_string_value(json_object_get(status, "port")), !spec);
+    json_decref(status);
+    return finding_problem_count() == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+const struct command command_doctor = {
+    .name = "doctor",
+    .arguments = "[--port SPEC]",
+    .summary = "Check this host, and say how to mend what is amiss",
+    .details = "Changes nothing. Exits with 1 if it finds a problem; a note only limits speed or the choice "
+               "of port.\n\n"
+               "  --port SPEC   check what this port needs (default: the running daemon's)\n",
+    .main = doctor_main,
+};

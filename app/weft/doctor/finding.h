@@ -1,0 +1,26 @@
+/* What weft doctor looks at, and how it reports. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum verdict {
+    VERDICT_OK,
+    VERDICT_NOTE,    /* Weft works, but slower, or not on every kind of port */
+    VERDICT_PROBLEM, /* Weft will not work as asked */
+};
+
+void finding(enum verdict verdict, const char *subject, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+/* The command that mends the last finding. */
+void remedy(const char *format, ...) __attribute__((format(printf, 1, 2)));
+uint32_t finding_problem_count(void);
+
+/* The number that starts a file of /proc or /sys; -1 if there is none. */
+int64_t read_number(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+void examine_host(void);
+/* With no address, it only notes what a pci port would need. */
+void examine_pci(const char *address);
+void examine_interface(const char *name, bool xdp);
+void examine_tap(void);

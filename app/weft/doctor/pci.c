@@ -1,0 +1,108 @@
+/* What DPDK needs in order to drive a NIC itself. */
+#include <glob.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "finding.h"
+
+#define DEVICES            "/sys/bus/pci/devices/"
+#define PAGE_SIZES         "/sys/kernel/mm/hugepages/hugepages-"
+#define HUGE_MIB_WANTED    256
+#define PCI_CLASS_ETHERNET 0x0200
+
+static void examine_hugepages(enum verdict if_lacking)
+{
+    glob_t sizes = {0};
+    int64_t free_kib = 0;
+
+    glob(PAGE_SIZES "*kB", 0, NULL, &sizes);
+    for (size_t i = 0; i < sizes.gl_pathc; i++)
+        free_kib += strtoll(sizes.gl_pathv[i] + strlen(PAGE_SIZES), NULL, 10) *
+                    read_number("%s/free_hugepages", sizes.gl_pathv[i]);
+    globfree(&sizes);
+    if (free_kib / 1024 >= HUGE_MIB_WANTED) {
+        finding(VERDICT_OK, "hugepages", "%jd MiB are free", (intmax_t)free_kib / 1024);
+        return;
+    }
+    finding(if_lacking, "hugepages", "%jd MiB are free; a pci port wants %d, and other ports none",
+            (intmax_t)free_kib / 1024, HUGE_MIB_WANTED);
+    remedy("sudo sysctl vm.nr_hugepages=%jd",
+           (intmax_t)read_number("/proc/sys/vm/nr_hugepages") + HUGE_MIB_WANTED / 2);
+}
+
+static void examine_iommu(enum verdict if_lacking)
+{
+    if (access("/sys/kernel/iommu_groups/0", F_OK) == 0) {
+        finding(VERDICT_OK, "iommu", "on");
+    } else if (access("/dev/vfio/noiommu-0", F_OK) == 0) {
+        finding(VERDICT_OK, "iommu", "none, and vfio has been told to do without");
+    } else {
+        finding(if_lacking, "iommu", "off; vfio-pci needs it, for a pci port");
+        remedy("sudo sed -i 's/^GRUB_CMDLINE_LINUX=\"/&intel_iommu=on iommu=pt /' /etc/default/grub && "
+               "sudo update-grub");
+    }
+}
+
+static void examine_locked_memory(void)
+{
+    struct rlimit limit = {0};
+
+    getrlimit(RLIMIT_MEMLOCK, &limit);
+    if (geteuid() != 0 && limit.rlim_cur < (rlim_t)HUGE_MIB_WANTED << 20) {
+        finding(VERDICT_NOTE, "limits", "a pci port locks its hugepages, and you may lock only %ju KiB",
+                (uintmax_t)limit.rlim_cur / 1024);
+        remedy("sudo prlimit --pid $$ --memlock=unlimited");
+    }
+}
+
+/* device is a directory of DEVICES. Returns whether the NIC needs vfio, and so an IOMMU. */
+static bool examine_binding(const char *device, enum verdict if_lacking)
+{
+    const char *address = device + strlen(DEVICES);
+    char path[PATH_MAX];
+    char target[PATH_MAX] = {0};
+
+    (void)snprintf(path, sizeof(path), "%s/driver", device);
+    const char *driver = readlink(path, target, sizeof(target) - 1) > 0 ? basename(target) : "no driver";
+    /* DPDK shares Mellanox's NICs with their kernel driver. */
+    bool without_vfio = strstr(driver, "uio") || strncmp(driver, "mlx", 3) == 0;
+
+    if (without_vfio || strcmp(driver, "vfio-pci") == 0) {
+        finding(VERDICT_OK, "nic", "%s is bound to %s, so --port pci:%s can drive it", address, driver,
+                address);
+    } else {
+        finding(if_lacking, "nic",
+                "%s is bound to %s; for a pci port, which cuts the kernel off from it:", address, driver);
+        remedy("sudo modprobe vfio-pci && sudo dpdk-devbind.py -b vfio-pci %s", address);
+    }
+    return !without_vfio;
+}
+
+void examine_pci(const char *address)
+{
+    enum verdict if_lacking = address ? VERDICT_PROBLEM : VERDICT_NOTE;
+    char pattern[PATH_MAX];
+    glob_t devices = {0};
+    bool needs_iommu = false;
+
+    /* The domain may be left out, and driver options may follow a comma. */
+    (void)snprintf(pattern, sizeof(pattern), DEVICES "*%.*s", address ? (int)strcspn(address, ",") : 0,
+                   address ? address : "");
+    if (glob(pattern, 0, NULL, &devices) != 0 && address) {
+        finding(VERDICT_PROBLEM, "nic", "there is no PCI device %s", address);
+        remedy("dpdk-devbind.py --status-dev net");
+    }
+    for (size_t i = 0; i < devices.gl_pathc; i++) {
+        if (address || read_number("%s/class", devices.gl_pathv[i]) / 256 == PCI_CLASS_ETHERNET)
+            needs_iommu |= examine_binding(devices.gl_pathv[i], if_lacking);
+    }
+    globfree(&devices);
+    examine_hugepages(if_lacking);
+    examine_iommu(needs_iommu ? if_lacking : VERDICT_NOTE);
+    if (address)
+        examine_locked_memory();
+}
