@@ -1,0 +1,43 @@
+# shellcheck shell=bash
+# Completion for weft and weftd.
+
+_weft_offer() {
+    mapfile -t COMPREPLY < <(compgen -W "$1" -- "${COMP_WORDS[COMP_CWORD]}")
+}
+
+# The options that a command's own --help lists.
+_weft_offer_options() {
+    _weft_offer "$("$@" --help 2>/dev/null | grep -oE '^  --?[a-z]+') --help --version"
+}
+
+_weft() {
+    local program=2
+
+    if ((COMP_CWORD == 1)); then
+        _weft_offer "run status stats capture doctor demo --help --version"
+    elif [[ ${COMP_WORDS[1]} == run ]]; then
+        [[ ${COMP_WORDS[2]} == -- ]] && program=3
+        ((COMP_CWORD < program)) || _command_offset "$program"
+    elif [[ $2 == -* || ${COMP_WORDS[1]} == stat* ]]; then
+        _weft_offer_options "$1" "${COMP_WORDS[1]}"
+    fi
+}
+
+_weftd() {
+    case $3 in
+    --config | --socket) ;;
+    --idle) _weft_offer "adaptive poll" ;;
+    --port)
+        compopt -o nospace
+        _weft_offer "loop memif: tap: packet: xdp: pci: vdev:"
+        ;;
+    --set)
+        compopt -o nospace
+        _weft_offer "$("$1" --check | awk -F '[][ ]' '/^\[/ { section = $2 } /=/ { print section "." $1 "=" }')"
+        ;;
+    *) _weft_offer_options "$1" ;;
+    esac
+}
+
+complete -o default -F _weft weft
+complete -o default -F _weftd weftd
