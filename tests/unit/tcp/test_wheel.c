@@ -1,0 +1,86 @@
+#include "../../../tcp/wheel.h"
+#include "host.h"
+
+struct probe {
+    struct timer timer;
+    uint32_t fired;
+    struct probe *victim;
+};
+
+static struct timer_wheel wheel;
+static uint64_t now_ns;
+
+static void count(struct timer *timer)
+{
+    require(timer->deadline_ns <= now_ns && !timer_running(timer), "fired early");
+    CONTAINER_OF(timer, struct probe, timer)->fired++;
+}
+
+static uint64_t random_span(void)
+{
+    return ((uint64_t)random() << 31 | random()) >> (17 + random() % 45);
+}
+
+Test(tcp_wheel, timers_fire_at_the_first_advance_that_reaches_them)
+{
+    static struct probe probes[200];
+
+    srandom(1);
+    timer_wheel_init(&wheel, now_ns = START_NS);
+    for (int step = 0; step < 50000; step++) {
+        struct timer *timer = &probes[random() % ARRAY_COUNT(probes)].timer;
+
+        timer->fire = count;
+        if (random() % 4)
+            timer_start(&wheel, timer, now_ns + random_span());
+        else
+            timer_stop(&wheel, timer);
+        if (random() % 3)
+            continue;
+        now_ns =
+            random() % 2 ? now_ns + (random_span() >> 8) : MIN(MAX(now_ns, wheel.earliest_ns), now_ns + S);
+        timer_wheel_advance(&wheel, now_ns);
+        for (size_t i = 0; i < ARRAY_COUNT(probes); i++) {
+            timer = &probes[i].timer;
+            require(!timer_running(timer) ||
+                        (timer->deadline_ns > now_ns && timer->deadline_ns >= wheel.earliest_ns),
+                    "step %d missed a timer", step);
+        }
+    }
+    cr_assert_gt(probes[0].fired, 10);
+}
+
+static void stop_victim_and_restart(struct timer *timer)
+{
+    count(timer);
+    timer_stop(&wheel, &CONTAINER_OF(timer, struct probe, timer)->victim->timer);
+    timer_start(&wheel, timer, 0);
+}
+
+Test(tcp_wheel, a_timer_may_stop_its_neighbour_and_restart_itself_in_the_past)
+{
+    struct probe pair[2] = {{.timer.fire = stop_victim_and_restart, .victim = &pair[1]},
+                            {.timer.fire = stop_victim_and_restart, .victim = &pair[0]}};
+
+    timer_wheel_init(&wheel, START_NS);
+    timer_start(&wheel, &pair[0].timer, START_NS + S);
+    timer_start(&wheel, &pair[1].timer, START_NS + S);
+    for (uint32_t turn = 1; turn <= 3; turn++) {
+        timer_wheel_advance(&wheel, now_ns = START_NS + S);
+        expect_eq(pair[0].fired + pair[1].fired, turn);
+    }
+}
+
+Test(tcp_wheel, a_distant_timer_costs_few_wake_ups)
+{
+    struct probe probe = {.timer.fire = count};
+    uint32_t wake_ups = 0;
+
+    timer_wheel_init(&wheel, START_NS);
+    timer_start(&wheel, &probe.timer, START_NS + 3600 * S + 1);
+    for (; wheel.earliest_ns != NEVER_NS; wake_ups++)
+        timer_wheel_advance(&wheel, now_ns = wheel.earliest_ns);
+    expect_eq(now_ns, START_NS + 3600 * S + 1);
+    expect_eq(probe.fired, 1);
+    cr_assert_leq(wake_ups, WHEEL_LEVELS);
+}
