@@ -183,6 +183,16 @@ struct pair pair_connect(const struct end_options *options)
     return pair_connect_with(options, options);
 }
 
+struct end_options end_options_with_srq(uint32_t depth)
+{
+    struct end_options options = END_DEFAULTS;
+
+    options.pd = ibv_alloc_pd(rdma_get_devices(NULL)[0]);
+    options.srq = ibv_create_srq(options.pd, &(struct ibv_srq_init_attr){.attr = {.max_wr = depth, .max_sge = 1}});
+    must(options.srq != NULL, "%m");
+    return options;
+}
+
 struct ibv_context *device_open(void)
 {
     struct ibv_device **devices = ibv_get_device_list(NULL);
@@ -280,7 +290,18 @@ struct pair pair_by_hand(const struct end_options *options)
 
     pair.client = end_create(context, options);
     pair.server = end_create(context, options);
+    pair_join(pair);
+    return pair;
+}
+
+void pair_join(struct pair pair)
+{
     end_join(pair.client, pair.server->qp->qp_num, NULL);
     end_join(pair.server, pair.client->qp->qp_num, NULL);
-    return pair;
+}
+
+void pair_destroy(struct pair pair)
+{
+    end_destroy(pair.client);
+    end_destroy(pair.server);
 }

@@ -6,6 +6,22 @@
 
 #include "private.h"
 
+#define DAEMONS_MAX 64
+
+static struct daemon daemons[DAEMONS_MAX];
+static unsigned daemon_count;
+
+void daemons_print_logs(void)
+{
+    /* Emptied first, in case reading a log fails too. */
+    unsigned count = daemon_count;
+
+    daemon_count = 0;
+    for (unsigned i = 0; i < count; i++)
+        if (daemons[i].process != NULL)
+            fputs(process_report(daemons[i].process), stderr);
+}
+
 static bool answers_or_ended(struct daemon *weftd)
 {
     return !process_running(weftd->process) ||
@@ -19,17 +35,17 @@ void daemon_restart(struct daemon *weftd)
     weftd->process = spawn((struct launch){.daemon = weftd, .env = options->env}, "%s --socket %s %s",
                            options->program != NULL ? options->program : "weftd", weftd->socket,
                            options->flags != NULL ? options->flags : "--port loop");
-    eventually(answers_or_ended(weftd), "%s", process_report(weftd->process));
-    must(!weftd->process->ended, "%s", process_report(weftd->process));
+    eventually(answers_or_ended(weftd));
+    must(!weftd->process->ended);
 }
 
 struct daemon *daemon_start(struct daemon_options options)
 {
-    static unsigned count;
-    struct daemon *weftd = calloc(1, sizeof(*weftd));
+    must(daemon_count < DAEMONS_MAX);
+    struct daemon *weftd = &daemons[daemon_count];
 
     weftd->options = options;
-    weftd->socket = scratch_path("weftd.%u.sock", count++);
+    weftd->socket = scratch_path("weftd.%u.sock", daemon_count++);
     weftd->address = options.address != NULL ? options.address : "127.0.0.1";
     daemon_restart(weftd);
     return weftd;
@@ -66,15 +82,26 @@ struct daemon_pair daemon_start_memif(const char *flags)
     return pair;
 }
 
+struct daemon *daemon_start_by_weft_run(void)
+{
+    static struct daemon own = {.options.unprivileged = true, .address = "127.0.0.1"};
+
+    run_ok(ON(&own), "true");
+    return &own;
+}
+
 void daemon_use(const struct daemon *weftd)
 {
-    setenv("WEFT_SOCKET", weftd->socket, 1);
+    if (weftd->socket != NULL)
+        setenv("WEFT_SOCKET", weftd->socket, 1);
+    else
+        unsetenv("WEFT_SOCKET");
 }
 
 void daemon_stop(struct daemon *weftd)
 {
-    must(process_running(weftd->process), "%s", process_report(weftd->process));
-    must(process_end(weftd->process, SIGTERM) == 0, "%s", process_report(weftd->process));
+    must(process_running(weftd->process));
+    must(process_end(weftd->process, SIGTERM) == 0);
 }
 
 void daemon_kill(struct daemon *weftd)
@@ -87,7 +114,7 @@ json_t *daemon_json(const struct daemon *weftd, const char *command)
     struct process *weft = run(BESIDE(weftd), "weft %s --json", command);
     json_error_t error;
 
-    must(weft->status == 0, "%s%s", process_report(weft), process_report(weftd->process));
+    must(weft->status == 0, "%s", process_report(weft));
     json_t *root = json_loads(weft->out, JSON_REJECT_DUPLICATES, &error);
     must(root != NULL, "%s: %s", error.text, process_report(weft));
     return root;
@@ -128,8 +155,8 @@ int64_t daemon_stat(const struct daemon *weftd, const char *path)
 
 void daemon_await_status(const struct daemon *weftd, const char *path, int64_t wanted)
 {
-    eventually(daemon_status(weftd, path) == wanted, "%s is %ld, not %ld; %s", path,
-               daemon_status(weftd, path), wanted, process_report(weftd->process));
+    eventually(daemon_status(weftd, path) == wanted, "%s is %ld, not %ld", path,
+               daemon_status(weftd, path), wanted);
 }
 
 void daemon_await_listener(const struct daemon *weftd, struct process *server)

@@ -3,6 +3,7 @@
 #include <netinet/in.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -43,6 +44,8 @@ void fail_at(const char *file, int line, const char *condition, const char *deta
 
     /* Criterion's own messages are short, and reach its runner only from the test's first thread. */
     fprintf(stderr, "%s:%d: failed: %s:%s\n", file, line, condition, detail);
+    if (!in_child)
+        daemons_print_logs();
     if (!in_child && gettid() == getpid())
         cr_assert_fail("%s:%d: %s", file, line, condition);
     if (in_child)
@@ -150,6 +153,14 @@ uint16_t unused_port(void)
             return port;
     }
     fail_at(__FILE__, __LINE__, "a port is free", "");
+}
+
+void *shared_memory(size_t bytes)
+{
+    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+
+    must(memory != MAP_FAILED, "%m");
+    return memory;
 }
 
 uint64_t now_ms(void)

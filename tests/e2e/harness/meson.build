@@ -24,5 +24,8 @@ endforeach
 e2e_test = {'suite': 'e2e', 'depends': e2e_depends, 'timeout': 900, 'args': ['--jobs=2']}
 interop_test = e2e_test + {'suite': 'interop', 'timeout': 3600, 'args': ['--jobs=1']}
 soak_test = interop_test + {'suite': 'soak'}
+# Add one of these for a program whose long cases are in a Criterion suite named soak.
+without_soak = {'args': ['--jobs=2', '--filter=!(soak/*)']}
+only_soak = {'args': ['--jobs=1', '--filter=soak/*']}
 
 test('harness', executable('test_harness', 'test_harness.c', dependencies: harness), kwargs: e2e_test)

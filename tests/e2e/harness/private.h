@@ -24,6 +24,8 @@ char *text_from_list(const char *format, va_list arguments);
 /* Forks a process that cleans up after this one. Returns a pipe that takes new time limits, in seconds. */
 int janitor_start(const char *scratch);
 
+void daemons_print_logs(void);
+
 void network_make_private(void);
 
 /* For a child: gives up root, keeping the build directory within reach. */

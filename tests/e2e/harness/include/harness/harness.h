@@ -34,6 +34,7 @@ char *text(const char *format, ...) PRINTF_LIKE(1); /* lasts as long as the test
 char *read_text(const char *path);
 void write_text(const char *path, const char *contents);
 uint16_t unused_port(void); /* another on each call */
+void *shared_memory(size_t bytes); /* zeroed, and shared with later spawn_function() children */
 uint64_t now_ms(void);
 void sleep_ms(unsigned ms);
 
@@ -141,6 +142,8 @@ struct daemon *daemon_start(struct daemon_options options);
 struct daemon *daemon_start_loop(const char *flags);
 /* Two hosts joined by memif, 10.77.0.1 and 10.77.0.2, each in a namespace of its own given root. */
 struct daemon_pair daemon_start_memif(const char *flags);
+/* Stands for the daemon that `weft run` starts for an unprivileged user. It has no socket or process here. */
+struct daemon *daemon_start_by_weft_run(void);
 void daemon_use(const struct daemon *weftd); /* call before this process's first verbs call */
 void daemon_stop(struct daemon *weftd);      /* SIGTERM; it must still be running, and exit with 0 */
 void daemon_kill(struct daemon *weftd);

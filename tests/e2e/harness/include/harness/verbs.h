@@ -26,6 +26,8 @@ struct end_options {
     ((struct end_options){                                                                                   \
         .cap = {256, 256, 4, 4, 64}, .ird = 16, .ord = 16, .rnr_retry = 7, .ack_timeout = 18})
 
+struct end_options end_options_with_srq(uint32_t depth); /* in a new domain on rdma_cm's device */
+
 /* One end of a connection. */
 struct end {
     struct end_options options;
@@ -69,10 +71,12 @@ void end_to_init(struct end *end);
 void end_to_rtr(struct end *end, uint32_t peer_qpn, const union ibv_gid *peer_gid); /* NULL: no GID */
 void end_to_rts(struct end *end);
 void end_join(struct end *end, uint32_t peer_qpn, const union ibv_gid *peer_gid); /* those three */
+void pair_join(struct pair pair);
 void end_move(struct end *end, enum ibv_qp_state state);                          /* to ERR or RESET */
 enum ibv_qp_state end_state(struct end *end);
 
 void end_destroy(struct end *end); /* deregister its regions first */
+void pair_destroy(struct pair pair);
 
 /* Memory */
 
