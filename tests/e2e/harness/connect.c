@@ -188,7 +188,8 @@ struct end_options end_options_with_srq(uint32_t depth)
     struct end_options options = END_DEFAULTS;
 
     options.pd = ibv_alloc_pd(rdma_get_devices(NULL)[0]);
-    options.srq = ibv_create_srq(options.pd, &(struct ibv_srq_init_attr){.attr = {.max_wr = depth, .max_sge = 1}});
+    options.srq =
+        ibv_create_srq(options.pd, &(struct ibv_srq_init_attr){.attr = {.max_wr = depth, .max_sge = 1}});
     must(options.srq != NULL, "%m");
     return options;
 }

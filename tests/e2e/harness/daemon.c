@@ -155,8 +155,8 @@ int64_t daemon_stat(const struct daemon *weftd, const char *path)
 
 void daemon_await_status(const struct daemon *weftd, const char *path, int64_t wanted)
 {
-    eventually(daemon_status(weftd, path) == wanted, "%s is %ld, not %ld", path,
-               daemon_status(weftd, path), wanted);
+    eventually(daemon_status(weftd, path) == wanted, "%s is %ld, not %ld", path, daemon_status(weftd, path),
+               wanted);
 }
 
 void daemon_await_listener(const struct daemon *weftd, struct process *server)

@@ -1,4 +1,5 @@
-/* Debian's own RDMA programs, unchanged. rping and ucmatose exit 0 after a Terminate, so output is checked. */
+/* Debian's own RDMA programs, unchanged. rping and ucmatose exit 0 after a Terminate, so output is checked.
+ */
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,7 +18,8 @@ struct exchange {
     struct process *client;
 };
 
-static const char *const perftests[] = {"ib_write_bw", "ib_read_bw", "ib_send_bw", "ib_write_lat", "ib_read_lat", "ib_send_lat"};
+static const char *const perftests[] = {"ib_write_bw",  "ib_read_bw",  "ib_send_bw",
+                                        "ib_write_lat", "ib_read_lat", "ib_send_lat"};
 
 static struct criterion_test_params all_paths(void)
 {
@@ -29,7 +31,8 @@ static struct criterion_test_params all_paths(void)
 static struct daemon_pair start_hosts(const struct path *path)
 {
     if (path->memif_mtu != 0)
-        return daemon_start_memif(text("--mtu %u --set mpa.markers=%s", path->memif_mtu, path->markers ? "on" : "off"));
+        return daemon_start_memif(
+            text("--mtu %u --set mpa.markers=%s", path->memif_mtu, path->markers ? "on" : "off"));
     struct daemon *own = daemon_start_by_weft_run();
     return (struct daemon_pair){own, own};
 }
@@ -106,7 +109,8 @@ ParameterizedTest(struct path *path, stock, rdma_core_tools)
     expect_printed(devinfo, "iWARP");
     expect_printed(devinfo, "PORT_ACTIVE");
 
-    struct exchange rping = exchange(hosts, "rping -s -C 10 -S 20000 -V -v", "rping -c -C 10 -S 20000 -V -v -a");
+    struct exchange rping =
+        exchange(hosts, "rping -s -C 10 -S 20000 -V -v", "rping -c -C 10 -S 20000 -V -v -a");
     must(occurrences(rping.client->out, "ping data: rdma-ping-") == 10, "%s", rping.client->err);
     must(!process_printed(rping.client, "mismatch"));
 
@@ -120,7 +124,9 @@ ParameterizedTest(struct path *path, stock, rdma_core_tools)
     expect_printed(simple.client, "rdma_client: end 0");
 
     expect_all_released(hosts);
-    must(daemon_stat(hosts.server, "rdmap.terminates_out") + daemon_stat(hosts.client, "rdmap.terminates_out") == 0);
+    must(daemon_stat(hosts.server, "rdmap.terminates_out") +
+             daemon_stat(hosts.client, "rdmap.terminates_out") ==
+         0);
 }
 
 ParameterizedTestParameters(stock, perftest_smallest_and_largest)
@@ -178,7 +184,8 @@ Test(stock, large_writes_are_placed_directly)
     perftest(hosts, "ib_write_bw", "-n 200 -s 1048576");
     int64_t direct = daemon_status(hosts.server, "placed_direct_bytes");
     int64_t indirect = daemon_status(hosts.server, "placed_indirect_bytes");
-    must(direct + indirect >= 200 << 20 && indirect * 99 <= direct, "%ld direct, %ld indirect", direct, indirect);
+    must(direct + indirect >= 200 << 20 && indirect * 99 <= direct, "%ld direct, %ld indirect", direct,
+         indirect);
 }
 
 static long system_calls_for(struct daemon_pair hosts, unsigned writes)
@@ -209,14 +216,16 @@ Test(stock, ping_pong_finishes_with_everyone_on_one_cpu)
     const char *taskset = text("taskset -c %d", sched_getcpu());
     struct daemon *weftd = daemon_start((struct daemon_options){.program = text("%s weftd", taskset)});
 
-    expect_result_row(perftest((struct daemon_pair){weftd, weftd}, text("%s ib_send_lat", taskset), "-n 1000 -s 8"), 8);
+    expect_result_row(
+        perftest((struct daemon_pair){weftd, weftd}, text("%s ib_send_lat", taskset), "-n 1000 -s 8"), 8);
 }
 
 Test(stock, a_missing_daemon_is_explained)
 {
     skip_unless_installed("ibv_devinfo");
     const char *socket = scratch_path("absent.sock");
-    struct process *devinfo = run((struct launch){.weft_run = true, .env = text("WEFT_SOCKET=%s", socket)}, "ibv_devinfo");
+    struct process *devinfo =
+        run((struct launch){.weft_run = true, .env = text("WEFT_SOCKET=%s", socket)}, "ibv_devinfo");
 
     cr_assert_neq(devinfo->status, 0);
     expect_printed(devinfo, socket);

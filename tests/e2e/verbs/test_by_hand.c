@@ -120,7 +120,8 @@ Test(by_hand, a_read_of_a_peer_that_answers_none_draws_a_terminate)
     struct pair pair = pair_by_hand(&no_reads);
     struct ibv_sge sge = region_sge(region_create(pair.client->pd, 4096, ACCESS_ALL), 0, 4096);
 
-    post(pair.client, work_request(IBV_WR_RDMA_READ, &sge, region_create(pair.server->pd, 4096, ACCESS_ALL), 0));
+    post(pair.client,
+         work_request(IBV_WR_RDMA_READ, &sge, region_create(pair.server->pd, 4096, ACCESS_ALL), 0));
     must(next_completion(pair.client->send_cq).status != IBV_WC_SUCCESS);
     must(daemon_stat(weftd, "rdmap.terminates_out") == 1);
 }
@@ -137,7 +138,9 @@ struct meeting {
 
 static void meet_and_swap(void *argument)
 {
-    enum { BYTES = 100000 };
+    enum {
+        BYTES = 100000
+    };
     const struct meeting *meeting = argument;
     struct end *end = end_create(device_open(), NULL);
     struct ibv_mr *source = region_create(end->pd, BYTES, ACCESS_ALL);
@@ -160,8 +163,10 @@ Test(by_hand, between_two_daemons)
 {
     struct daemon_pair hosts = daemon_start_memif("");
     struct card *cards = shared_memory(2 * sizeof(*cards));
-    struct process *first = spawn_function(BESIDE(hosts.server), meet_and_swap, &(struct meeting){&cards[0], &cards[1]});
-    struct process *second = spawn_function(BESIDE(hosts.client), meet_and_swap, &(struct meeting){&cards[1], &cards[0]});
+    struct process *first =
+        spawn_function(BESIDE(hosts.server), meet_and_swap, &(struct meeting){&cards[0], &cards[1]});
+    struct process *second =
+        spawn_function(BESIDE(hosts.client), meet_and_swap, &(struct meeting){&cards[1], &cards[0]});
 
     process_wait_ok(first);
     process_wait_ok(second);

@@ -62,7 +62,8 @@ Test(connect, accept_past_the_limit_fails_and_leaks_nothing)
     struct end *server = next_request(listener);
 
     struct rdma_cm_event failure = next_cm_event(client->id->channel);
-    must(failure.event == RDMA_CM_EVENT_UNREACHABLE || failure.event == RDMA_CM_EVENT_REJECTED, "%s", rdma_event_str(failure.event));
+    must(failure.event == RDMA_CM_EVENT_UNREACHABLE || failure.event == RDMA_CM_EVENT_REJECTED, "%s",
+         rdma_event_str(failure.event));
     must(failure.status < 0);
     must(!readable_within(client->id->channel->fd, 300));
     must(rdma_accept(server->id, end_parameters(server)) != 0);
@@ -85,11 +86,13 @@ static struct rdma_conn_param *with_private_data(const struct end *end, uint8_t 
     return parameters;
 }
 
-static struct rdma_cm_id *expect_private_data(struct rdma_cm_id *id, enum rdma_cm_event_type type, uint8_t length, uint64_t seed)
+static struct rdma_cm_id *expect_private_data(struct rdma_cm_id *id, enum rdma_cm_event_type type,
+                                              uint8_t length, uint64_t seed)
 {
     struct rdma_cm_event event = expect_cm_event(id->channel, type);
 
-    must(event.param.conn.private_data_len == length, "%u, not %u", event.param.conn.private_data_len, length);
+    must(event.param.conn.private_data_len == length, "%u, not %u", event.param.conn.private_data_len,
+         length);
     pattern_check(event.param.conn.private_data, length, seed);
     return event.id;
 }
@@ -99,7 +102,9 @@ static struct pair request_with_private_data(struct rdma_cm_id *listener, uint8_
     struct end *client = end_resolve("127.0.0.1", cm_port(listener), NULL);
 
     must(rdma_connect(client->id, with_private_data(client, length, 1)) == 0, "%m");
-    return (struct pair){client, end_for_request(expect_private_data(listener, RDMA_CM_EVENT_CONNECT_REQUEST, length, 1), NULL)};
+    return (struct pair){
+        client,
+        end_for_request(expect_private_data(listener, RDMA_CM_EVENT_CONNECT_REQUEST, length, 1), NULL)};
 }
 
 static void check_private_data(const char *flags)
@@ -115,7 +120,9 @@ static void check_private_data(const char *flags)
         expect_private_data(pair.client->id, RDMA_CM_EVENT_ESTABLISHED, lengths[i], 2);
 
         pair = request_with_private_data(listener, lengths[i]);
-        must(rdma_reject(pair.server->id, with_private_data(pair.server, lengths[i], 3)->private_data, lengths[i]) == 0, "%m");
+        must(rdma_reject(pair.server->id, with_private_data(pair.server, lengths[i], 3)->private_data,
+                         lengths[i]) == 0,
+             "%m");
         expect_private_data(pair.client->id, RDMA_CM_EVENT_REJECTED, lengths[i], 3);
     }
 }
@@ -132,7 +139,10 @@ Test(connect, private_data_arrives_exactly_in_revision_1)
 
 Test(connect, reads_beyond_the_agreed_depth_queue)
 {
-    enum { READS = 64, BYTES = 30000 };
+    enum {
+        READS = 64,
+        BYTES = 30000
+    };
     struct end_options client_options = END_DEFAULTS;
     struct end_options server_options = END_DEFAULTS;
 
@@ -181,7 +191,8 @@ Test(connect, with_no_read_depth_writes_work_and_reads_fail)
     struct ibv_sge sge = region_sge(local, 0, 4096);
     struct ibv_send_wr read = work_request(IBV_WR_RDMA_READ, &sge, remote, 0);
     struct ibv_send_wr *bad;
-    must(ibv_post_send(pair.client->qp, &read, &bad) != 0 || next_completion(pair.client->send_cq).status != IBV_WC_SUCCESS);
+    must(ibv_post_send(pair.client->qp, &read, &bad) != 0 ||
+         next_completion(pair.client->send_cq).status != IBV_WC_SUCCESS);
 }
 
 Test(connect, binding_to_an_own_address_finds_the_device)
@@ -247,7 +258,9 @@ static void connect_and_wait(void *port)
 
 Test(connect, a_killed_peer_ends_each_request_once_in_order)
 {
-    enum { EACH = 64 };
+    enum {
+        EACH = 64
+    };
     struct daemon *weftd = daemon_start_loop("--set rdma.receive_wait=60s");
     uint16_t port = unused_port();
     struct rdma_cm_id *listener = cm_listen("127.0.0.1", port);

@@ -81,7 +81,8 @@ static void check_remote_faults(enum ibv_wr_opcode opcode, unsigned right)
         expect_refused(attempt, IBV_WC_REM_ACCESS_ERR);
         expect_async_event(attempt->pair.server->context, IBV_EVENT_QP_ACCESS_ERR);
     }
-    must(daemon_stat(weftd, "rdmap.terminates_out") == faults && daemon_stat(weftd, "rdmap.terminates_in") == faults);
+    must(daemon_stat(weftd, "rdmap.terminates_out") == faults &&
+         daemon_stat(weftd, "rdmap.terminates_in") == faults);
 }
 
 Test(faults, write_with_a_wrong_remote_key_range_or_right)
@@ -110,7 +111,8 @@ Test(faults, misaligned_atomic)
 
 Test(faults, wrong_local_key_range_or_right)
 {
-    static const enum ibv_wr_opcode opcodes[] = {IBV_WR_SEND, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD};
+    static const enum ibv_wr_opcode opcodes[] = {IBV_WR_SEND, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ,
+                                                 IBV_WR_ATOMIC_FETCH_AND_ADD};
 
     daemon_start_loop("");
     for (size_t i = 0; i < sizeof(opcodes) / sizeof(*opcodes); i++) {
@@ -123,7 +125,8 @@ Test(faults, wrong_local_key_range_or_right)
         expect_refused(attempt, IBV_WC_LOC_PROT_ERR);
 
         attempt = prepare(opcodes[i], ACCESS_ALL, ACCESS_ALL);
-        attempt->sge = region_sge(attempt->remote, 1024, 8); /* another domain's, and short enough to inline */
+        attempt->sge =
+            region_sge(attempt->remote, 1024, 8); /* another domain's, and short enough to inline */
         expect_refused(attempt, IBV_WC_LOC_PROT_ERR);
     }
     expect_refused(prepare(IBV_WR_RDMA_READ, 0, ACCESS_ALL), IBV_WC_LOC_PROT_ERR);
@@ -160,7 +163,8 @@ Test(faults, a_bad_request_stops_the_list_and_keeps_those_before_it)
     struct pair pair = pair_connect(NULL);
     struct ibv_send_wr good = work_request(IBV_WR_RDMA_WRITE, NULL, NULL, 0);
     struct ibv_sge sges[64] = {0};
-    struct ibv_send_wr wrong[] = {{.opcode = IBV_WR_TSO}, {.opcode = 200}, {.opcode = IBV_WR_SEND, .sg_list = sges, .num_sge = 64}};
+    struct ibv_send_wr wrong[] = {
+        {.opcode = IBV_WR_TSO}, {.opcode = 200}, {.opcode = IBV_WR_SEND, .sg_list = sges, .num_sge = 64}};
 
     for (size_t i = 0; i < sizeof(wrong) / sizeof(*wrong); i++) {
         struct ibv_send_wr *bad = NULL;
@@ -176,8 +180,15 @@ Test(faults, a_bad_request_stops_the_list_and_keeps_those_before_it)
 Test(faults, work_posted_in_error_is_flushed_while_the_daemon_sleeps)
 {
     static const enum ibv_wr_opcode opcodes[] = {
-        IBV_WR_SEND, IBV_WR_SEND_WITH_IMM, IBV_WR_SEND_WITH_INV, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM,
-        IBV_WR_RDMA_READ, IBV_WR_ATOMIC_CMP_AND_SWP, IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_LOCAL_INV,
+        IBV_WR_SEND,
+        IBV_WR_SEND_WITH_IMM,
+        IBV_WR_SEND_WITH_INV,
+        IBV_WR_RDMA_WRITE,
+        IBV_WR_RDMA_WRITE_WITH_IMM,
+        IBV_WR_RDMA_READ,
+        IBV_WR_ATOMIC_CMP_AND_SWP,
+        IBV_WR_ATOMIC_FETCH_AND_ADD,
+        IBV_WR_LOCAL_INV,
     };
 
     daemon_start_loop("");

@@ -4,7 +4,11 @@
 
 #include <harness/verbs.h>
 
-enum { BYTES = 16384, WINDOW_OFFSET = 5000, WINDOW_BYTES = 3000 };
+enum {
+    BYTES = 16384,
+    WINDOW_OFFSET = 5000,
+    WINDOW_BYTES = 3000
+};
 
 /* The server's region is closed to peers, but for a window. */
 struct scene {
@@ -16,7 +20,8 @@ struct scene {
 
 static struct ibv_mw_bind_info window_bounds(const struct scene *scene, size_t length)
 {
-    return (struct ibv_mw_bind_info){scene->region, (uintptr_t)scene->view.addr, length, IBV_ACCESS_REMOTE_WRITE};
+    return (struct ibv_mw_bind_info){scene->region, (uintptr_t)scene->view.addr, length,
+                                     IBV_ACCESS_REMOTE_WRITE};
 }
 
 static void bind_window(struct scene *scene, size_t length)
@@ -24,7 +29,8 @@ static void bind_window(struct scene *scene, size_t length)
     struct end *owner = scene->pair.server;
 
     if (scene->window->type == IBV_MW_TYPE_1) {
-        struct ibv_mw_bind bind = {.send_flags = IBV_SEND_SIGNALED, .bind_info = window_bounds(scene, length)};
+        struct ibv_mw_bind bind = {.send_flags = IBV_SEND_SIGNALED,
+                                   .bind_info = window_bounds(scene, length)};
 
         must(ibv_bind_mw(owner->qp, scene->window, &bind) == 0);
         scene->view.rkey = scene->window->rkey;
@@ -58,7 +64,8 @@ static struct scene open_window(enum ibv_mw_type type)
     scene.region = region_create(scene.pair.server->pd, BYTES, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
     scene.window = ibv_alloc_mw(scene.pair.server->pd, type);
     must(scene.window != NULL, "%m");
-    scene.view = (struct ibv_mr){.addr = (char *)scene.region->addr + WINDOW_OFFSET, .rkey = scene.window->rkey};
+    scene.view =
+        (struct ibv_mr){.addr = (char *)scene.region->addr + WINDOW_OFFSET, .rkey = scene.window->rkey};
     pattern_fill(scene.local->addr, BYTES, 1);
     bind_window(&scene, WINDOW_BYTES);
     write_through(&scene);
@@ -118,7 +125,8 @@ Test(windows, type_2_is_invalidated_locally_and_bound_again)
     daemon_start_loop("");
     struct scene scene = open_window(IBV_MW_TYPE_2);
 
-    must(perform(scene.pair.server, invalidation(IBV_WR_LOCAL_INV, scene.view.rkey)).opcode == IBV_WC_LOCAL_INV);
+    must(perform(scene.pair.server, invalidation(IBV_WR_LOCAL_INV, scene.view.rkey)).opcode ==
+         IBV_WC_LOCAL_INV);
     bind_window(&scene, WINDOW_BYTES);
     write_through(&scene);
     perform(scene.pair.server, invalidation(IBV_WR_LOCAL_INV, scene.view.rkey));
@@ -161,7 +169,8 @@ Test(windows, cannot_reach_past_their_region)
 {
     daemon_start_loop("");
     struct scene scene = open_window(IBV_MW_TYPE_1);
-    struct ibv_mw_bind bind = {.send_flags = IBV_SEND_SIGNALED, .bind_info = window_bounds(&scene, BYTES - WINDOW_OFFSET + 1)};
+    struct ibv_mw_bind bind = {.send_flags = IBV_SEND_SIGNALED,
+                               .bind_info = window_bounds(&scene, BYTES - WINDOW_OFFSET + 1)};
 
     if (ibv_bind_mw(scene.pair.server->qp, scene.window, &bind) != EINVAL)
         expect_completion(scene.pair.server->send_cq, IBV_WC_MW_BIND_ERR);
@@ -178,7 +187,8 @@ Test(regions, are_named_by_their_iova)
     for (size_t i = 0; i < sizeof(iovas) / sizeof(*iovas); i++) {
         struct ibv_mr *region = ibv_reg_mr_iova(pair.server->pd, bytes, BYTES, iovas[i], ACCESS_ALL);
         must(region != NULL, "%m");
-        struct ibv_mr view = {.addr = (void *)(uintptr_t)iovas[i], .lkey = region->lkey, .rkey = region->rkey};
+        struct ibv_mr view = {
+            .addr = (void *)(uintptr_t)iovas[i], .lkey = region->lkey, .rkey = region->rkey};
 
         pattern_fill(local->addr, BYTES, i);
         transfer(pair.client, IBV_WR_RDMA_WRITE, local, &view, BYTES);
@@ -204,7 +214,8 @@ Test(regions, change_their_rights_range_and_domain)
 
     scene.local = region_create(scene.pair.client->pd, BYTES, ACCESS_ALL);
     pattern_fill(scene.local->addr, BYTES, 1);
-    must(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_PD | IBV_REREG_MR_CHANGE_ACCESS, pd, NULL, 0, ACCESS_ALL) == 0);
+    must(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_PD | IBV_REREG_MR_CHANGE_ACCESS, pd, NULL, 0, ACCESS_ALL) ==
+         0);
     transfer(scene.pair.client, IBV_WR_RDMA_WRITE, scene.local, region, BYTES);
     pattern_check(first, BYTES, 1);
 

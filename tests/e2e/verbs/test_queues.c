@@ -11,7 +11,10 @@ static void send_nothing(struct end *end)
 
 Test(srq, interleaved_messages_each_get_a_receive_of_their_own)
 {
-    enum { PAIRS = 4, BYTES = 300000 };
+    enum {
+        PAIRS = 4,
+        BYTES = 300000
+    };
     struct pair pairs[PAIRS];
 
     daemon_start_loop("");
@@ -68,7 +71,8 @@ Test(srq, a_failed_queue_pair_leaves_the_receives_to_the_others)
 
     post_receive(failed.server, 9, (struct ibv_sge){0});
     end_move(failed.server, IBV_QPS_ERR);
-    must(expect_async_event(failed.server->context, IBV_EVENT_QP_LAST_WQE_REACHED).element.qp == failed.server->qp);
+    must(expect_async_event(failed.server->context, IBV_EVENT_QP_LAST_WQE_REACHED).element.qp ==
+         failed.server->qp);
     expect_no_completion(failed.server->recv_cq, 0);
     send_nothing(sound.client);
     must(expect_completion(sound.server->recv_cq, IBV_WC_SUCCESS).wr_id == 9);
@@ -128,7 +132,8 @@ Test(cq, overflow_raises_its_event_and_harms_no_other_queue)
 
 Test(cq, the_extended_queue_gives_fields_and_rising_timestamps)
 {
-    struct ibv_cq_init_attr_ex attributes = {.cqe = 16, .wc_flags = IBV_WC_STANDARD_FLAGS | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP};
+    struct ibv_cq_init_attr_ex attributes = {
+        .cqe = 16, .wc_flags = IBV_WC_STANDARD_FLAGS | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP};
     uint64_t last_time = 0;
 
     daemon_start_loop("");
@@ -150,7 +155,8 @@ Test(cq, the_extended_queue_gives_fields_and_rising_timestamps)
     for (uint32_t i = 1; i <= 3; i++) {
         must(cq->status == IBV_WC_SUCCESS && cq->wr_id == i && ibv_wc_read_opcode(cq) == IBV_WC_RECV);
         must(ibv_wc_read_byte_len(cq) == i && ibv_wc_read_imm_data(cq) == i);
-        must(ibv_wc_read_qp_num(cq) == pair.client->qp->qp_num && ibv_wc_read_wc_flags(cq) == IBV_WC_WITH_IMM);
+        must(ibv_wc_read_qp_num(cq) == pair.client->qp->qp_num &&
+             ibv_wc_read_wc_flags(cq) == IBV_WC_WITH_IMM);
         must(ibv_wc_read_completion_ts(cq) > last_time);
         last_time = ibv_wc_read_completion_ts(cq);
         must(ibv_next_poll(cq) == (i < 3 ? 0 : ENOENT));
@@ -162,7 +168,9 @@ static struct pair extended_pair(void)
 {
     struct end_options options = END_DEFAULTS;
 
-    options.send_ops = IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM | IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP;
+    options.send_ops = IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM | IBV_QP_EX_WITH_SEND |
+                       IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD |
+                       IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP;
     daemon_start_loop("");
     return pair_connect(&options);
 }
@@ -176,7 +184,8 @@ static struct ibv_qp_ex *next_request(struct ibv_qp_ex *qp)
 
 Test(wr_calls, a_batch_of_every_kind_runs_in_order)
 {
-    static const enum ibv_wc_opcode kinds[] = {IBV_WC_RDMA_WRITE, IBV_WC_FETCH_ADD, IBV_WC_COMP_SWAP, IBV_WC_RDMA_READ, IBV_WC_SEND, IBV_WC_RDMA_WRITE};
+    static const enum ibv_wc_opcode kinds[] = {IBV_WC_RDMA_WRITE, IBV_WC_FETCH_ADD, IBV_WC_COMP_SWAP,
+                                               IBV_WC_RDMA_READ,  IBV_WC_SEND,      IBV_WC_RDMA_WRITE};
     struct pair pair = extended_pair();
     struct ibv_qp_ex *qp = ibv_qp_to_qp_ex(pair.client->qp);
     struct ibv_mr *local = region_create(pair.client->pd, 4096, ACCESS_ALL);

@@ -9,7 +9,11 @@
 #include <harness/verbs.h>
 
 /* A race is run this many times, or for this long on a crowded machine. */
-enum { ROUNDS = 20000, ROUNDS_MS = 3000, THREADS = 4 };
+enum {
+    ROUNDS = 20000,
+    ROUNDS_MS = 3000,
+    THREADS = 4
+};
 
 #define each_round(round)                                                                                    \
     for (uint64_t round = 1, until_ms = now_ms() + ROUNDS_MS; round <= ROUNDS && now_ms() < until_ms; round++)
@@ -32,7 +36,8 @@ Test(wake_ups, a_post_reaches_a_core_that_is_falling_asleep)
     daemon_start_loop("");
     struct pair pair = pair_connect(NULL);
 
-    each_round(round) {
+    each_round(round)
+    {
         dither(round);
         perform(pair.client, work_request(IBV_WR_RDMA_WRITE, NULL, NULL, 0));
     }
@@ -43,7 +48,8 @@ Test(wake_ups, a_completion_is_either_polled_or_announced)
     daemon_start_loop("");
     struct end *end = pair_connect(NULL).client;
 
-    each_round(round) {
+    each_round(round)
+    {
         struct ibv_wc completion;
 
         post(end, work_request(IBV_WR_RDMA_WRITE, NULL, NULL, 0));
@@ -59,7 +65,8 @@ Test(wake_ups, a_completion_is_either_polled_or_announced)
 
 static void race_receives_with_sends(struct pair pair)
 {
-    each_round(round) {
+    each_round(round)
+    {
         post(pair.client, work_request(IBV_WR_SEND, NULL, NULL, 0));
         dither(round);
         post_receive(pair.server, round, (struct ibv_sge){0});
@@ -84,7 +91,9 @@ Test(wake_ups, a_shared_receive_reaches_a_send_that_is_starting_to_wait)
 
 static void check_last_byte(const char *move_pages)
 {
-    enum { LARGEST = 40000 };
+    enum {
+        LARGEST = 40000
+    };
 
     setenv("WEFT_MOVE_PAGES", move_pages, 1);
     daemon_start_loop("--mtu 9000");
@@ -93,7 +102,8 @@ static void check_last_byte(const char *move_pages)
     struct ibv_mr *sink = region_create(pair.server->pd, LARGEST, ACCESS_ALL);
     const _Atomic uint8_t *bytes = sink->addr;
 
-    each_round(round) {
+    each_round(round)
+    {
         size_t length = 2 + (round * 7919 % (LARGEST - 2) >> (round % 4 * 2));
         struct ibv_sge sge = region_sge(source, 0, length);
 
@@ -130,7 +140,9 @@ static void run_threads(void *(*function)(void *), void *argument)
         pthread_join(threads[i], NULL);
 }
 
-enum { SENDS_EACH = 2000 };
+enum {
+    SENDS_EACH = 2000
+};
 
 struct crowd {
     struct pair pair;
@@ -163,7 +175,10 @@ Test(threads, post_and_poll_one_pair_at_once)
         must(crowd.sent[i] == 1 && crowd.received[i] == 1, "request %d", i);
 }
 
-enum { PAIRS_EACH = 8, ADDS_EACH = 50 };
+enum {
+    PAIRS_EACH = 8,
+    ADDS_EACH = 50
+};
 
 /* One domain, counter and shared receive queue for connections that are spread over every core. */
 struct commons {
@@ -214,7 +229,9 @@ static void *churn_connections(void *argument)
 
 static void expect_several_cores_in_use(const struct daemon *weftd)
 {
-    enum { PAIRS = 16 };
+    enum {
+        PAIRS = 16
+    };
     unsigned cores_seen = 0;
 
     for (int i = 0; i < PAIRS; i++)

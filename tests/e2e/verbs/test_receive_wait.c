@@ -1,7 +1,10 @@
 /* A Send that finds no receive waits behind a closed window. */
 #include <harness/verbs.h>
 
-enum { SENDS = 128, BYTES = 3000 };
+enum {
+    SENDS = 128,
+    BYTES = 3000
+};
 
 static void post_sends(struct end *end)
 {
@@ -115,7 +118,9 @@ static struct daemon *start_routed_host(const struct netns *router, unsigned sub
     shell(router, "ip address add 10.78.%u.1/24 dev leg%u", subnet, subnet);
     return daemon_start((struct daemon_options){
         .netns = netns,
-        .flags = text("--port packet:wire --addr 10.78.%u.2/24 --gateway 10.78.%u.1 --set rdma.receive_wait=60s", subnet, subnet),
+        .flags =
+            text("--port packet:wire --addr 10.78.%u.2/24 --gateway 10.78.%u.1 --set rdma.receive_wait=60s",
+                 subnet, subnet),
     });
 }
 

@@ -3,14 +3,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-
 #include <harness/verbs.h>
 
 static const enum ibv_wr_opcode movers[] = {IBV_WR_SEND, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ};
 
-static void check_one_size(struct pair pair, const struct ibv_mr *local, const struct ibv_mr *remote, enum ibv_wr_opcode opcode, size_t length)
+static void check_one_size(struct pair pair, const struct ibv_mr *local, const struct ibv_mr *remote,
+                           enum ibv_wr_opcode opcode, size_t length)
 {
-    enum { MARGIN = 67 }; /* odd, so that nothing is aligned */
+    enum {
+        MARGIN = 67
+    }; /* odd, so that nothing is aligned */
     uint8_t *source = (opcode == IBV_WR_RDMA_READ ? remote : local)->addr;
     uint8_t *sink = (opcode == IBV_WR_RDMA_READ ? local : remote)->addr;
     struct ibv_sge sge = region_sge(local, MARGIN, length);
@@ -23,12 +25,15 @@ static void check_one_size(struct pair pair, const struct ibv_mr *local, const s
     if (opcode == IBV_WR_SEND)
         must(expect_completion(pair.server->recv_cq, IBV_WC_SUCCESS).byte_len == length);
     pattern_check(sink + MARGIN, length, length + opcode);
-    must(all_bytes_are(sink, MARGIN, 0) && all_bytes_are(sink + MARGIN + length, MARGIN, 0), "%zu bytes", length);
+    must(all_bytes_are(sink, MARGIN, 0) && all_bytes_are(sink + MARGIN + length, MARGIN, 0), "%zu bytes",
+         length);
 }
 
 static void check_sizes(const char *flags, const char *move_pages)
 {
-    enum { LARGEST = 1 << 21 };
+    enum {
+        LARGEST = 1 << 21
+    };
 
     setenv("WEFT_MOVE_PAGES", move_pages, 1);
     struct daemon *weftd = daemon_start_loop(flags);
@@ -276,7 +281,8 @@ Test(transfer, immediate_data)
     /* iWARP has no such message, and a peer found by rdma_cm need not be Weft. */
     struct ibv_send_wr send = work_request(IBV_WR_SEND_WITH_IMM, NULL, NULL, 0);
     struct ibv_send_wr *bad;
-    must(ibv_post_send(by_cm.client->qp, &send, &bad) != 0 || next_completion(by_cm.client->send_cq).status != IBV_WC_SUCCESS);
+    must(ibv_post_send(by_cm.client->qp, &send, &bad) != 0 ||
+         next_completion(by_cm.client->send_cq).status != IBV_WC_SUCCESS);
 }
 
 Test(transfer, atomics_return_the_old_value)
@@ -287,7 +293,8 @@ Test(transfer, atomics_return_the_old_value)
     struct ibv_sge sge = region_sge(local, 0, 8);
     const uint64_t *old = local->addr;
     uint64_t on_stack[512] = {0};
-    struct ibv_mr *targets[] = {region_create(pair.server->pd, 4096, ACCESS_ALL), ibv_reg_mr(pair.server->pd, on_stack, sizeof(on_stack), ACCESS_ALL)};
+    struct ibv_mr *targets[] = {region_create(pair.server->pd, 4096, ACCESS_ALL),
+                                ibv_reg_mr(pair.server->pd, on_stack, sizeof(on_stack), ACCESS_ALL)};
 
     for (int i = 0; i < 2; i++) {
         uint64_t *word = (uint64_t *)targets[i]->addr + 1;
@@ -305,6 +312,7 @@ Test(transfer, atomics_return_the_old_value)
 
         request.wr.atomic.compare_add = *word;
         perform(pair.client, request);
-        must(*old == UINT64_C(0x100000001) && *word == request.wr.atomic.swap && word[-1] == 0 && word[1] == 0);
+        must(*old == UINT64_C(0x100000001) && *word == request.wr.atomic.swap && word[-1] == 0 &&
+             word[1] == 0);
     }
 }

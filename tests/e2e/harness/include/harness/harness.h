@@ -33,7 +33,7 @@ const char *source_path(const char *name);
 char *text(const char *format, ...) PRINTF_LIKE(1); /* lasts as long as the test */
 char *read_text(const char *path);
 void write_text(const char *path, const char *contents);
-uint16_t unused_port(void); /* another on each call */
+uint16_t unused_port(void);        /* another on each call */
 void *shared_memory(size_t bytes); /* zeroed, and shared with later spawn_function() children */
 uint64_t now_ms(void);
 void sleep_ms(unsigned ms);

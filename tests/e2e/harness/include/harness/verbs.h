@@ -72,7 +72,7 @@ void end_to_rtr(struct end *end, uint32_t peer_qpn, const union ibv_gid *peer_gi
 void end_to_rts(struct end *end);
 void end_join(struct end *end, uint32_t peer_qpn, const union ibv_gid *peer_gid); /* those three */
 void pair_join(struct pair pair);
-void end_move(struct end *end, enum ibv_qp_state state);                          /* to ERR or RESET */
+void end_move(struct end *end, enum ibv_qp_state state); /* to ERR or RESET */
 enum ibv_qp_state end_state(struct end *end);
 
 void end_destroy(struct end *end); /* deregister its regions first */
