@@ -28,24 +28,28 @@ static void await_end(int test_pidfd, int limits_fd)
     pidfd_send_signal(test_pidfd, SIGKILL, NULL, 0);
 }
 
-static bool has_variable(const char *environ_path, const char *wanted)
+/* The daemon that `weft run` starts keeps only the second variable. */
+static bool is_marked(const char *environ_path, const char *scratch)
 {
+    char *owner = text(OWNER_VARIABLE "=%s", scratch);
+    char *runtime = text("XDG_RUNTIME_DIR=%s/", scratch);
     FILE *file = fopen(environ_path, "re");
     char *variable = NULL;
     size_t capacity = 0;
     bool found = false;
 
-    if (file == NULL)
-        return false;
-    while (!found && getdelim(&variable, &capacity, '\0', file) > 0)
-        found = strcmp(variable, wanted) == 0;
+    while (file != NULL && !found && getdelim(&variable, &capacity, '\0', file) > 0)
+        found = strcmp(variable, owner) == 0 || strncmp(variable, runtime, strlen(runtime)) == 0;
     free(variable);
-    fclose(file);
+    free(owner);
+    free(runtime);
+    if (file != NULL)
+        fclose(file);
     return found;
 }
 
 /* The mark finds even a daemon that has left the test's session. Returns how many there were. */
-static unsigned kill_descendants(const char *mark)
+static unsigned kill_descendants(const char *scratch)
 {
     unsigned killed = 0;
     glob_t found;
@@ -53,7 +57,7 @@ static unsigned kill_descendants(const char *mark)
     if (glob("/proc/[0-9]*/environ", GLOB_NOSORT, NULL, &found) != 0)
         return 0;
     for (size_t i = 0; i < found.gl_pathc; i++)
-        if (has_variable(found.gl_pathv[i], mark))
+        if (is_marked(found.gl_pathv[i], scratch))
             killed += kill((pid_t)strtol(found.gl_pathv[i] + strlen("/proc/"), NULL, 10), SIGKILL) == 0;
     globfree(&found);
     return killed;
@@ -101,7 +105,7 @@ int janitor_start(const char *scratch)
     dup2(limits[0], STDOUT_FILENO);
     closefrom(STDERR_FILENO + 1);
     await_end(STDIN_FILENO, STDOUT_FILENO);
-    for (int round = 0; round < 500 && kill_descendants(text(OWNER_VARIABLE "=%s", scratch)) > 0; round++)
+    for (int round = 0; round < 500 && kill_descendants(scratch) > 0; round++)
         sleep_ms(10);
     if (getenv("WEFT_TEST_VERBOSE") != NULL)
         print_outputs(scratch);

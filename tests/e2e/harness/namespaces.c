@@ -62,12 +62,25 @@ void veth_create(const struct netns *a, const char *name_a, const struct netns *
     shell(b, "ip link set dev %s up", name_b);
 }
 
+static void unshare_mounts(void)
+{
+    must(unshare(CLONE_NEWNS) == 0 && mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0, "%m");
+}
+
+void hide_system_daemon(void)
+{
+    if (access(SYSTEM_DIRECTORY, F_OK) != 0 || geteuid() != 0)
+        return;
+    unshare_mounts();
+    must(mount("tmpfs", SYSTEM_DIRECTORY, "tmpfs", 0, "mode=755") == 0, "%m");
+}
+
 /* Covers a directory that others cannot enter with an open one, in which only the build directory remains. */
 static void expose_build_through(const char *closed)
 {
     char path[] = BUILD_DIR "/";
 
-    must(unshare(CLONE_NEWNS) == 0 && mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0, "%m");
+    unshare_mounts();
     int build_fd = open(BUILD_DIR, O_PATH | O_CLOEXEC);
     must(mount("tmpfs", closed, "tmpfs", 0, "mode=755") == 0, "%m");
     umask(022);

@@ -35,6 +35,7 @@ static void prepare_child(const struct process *process, struct launch launch)
     }
     if (geteuid() == 0)
         netns_enter(launch.netns);
+    hide_system_daemon();
     if (launch.unprivileged)
         become_unprivileged();
 
@@ -52,6 +53,9 @@ static struct process *process_fork(struct launch launch, const char *command)
     struct process *process = calloc(1, sizeof(*process));
 
     harness_enter();
+    bool names_daemon = launch.daemon != NULL && launch.daemon->socket != NULL;
+    if (launch.weft_run && !names_daemon && geteuid() != 0 && access(SYSTEM_DIRECTORY, F_OK) == 0)
+        cr_skip_test("needs root, to keep away from this machine's own daemon");
     unsigned number = count++;
     process->command = command;
     process->limit_s = launch.limit_s != 0 ? launch.limit_s : PATIENCE_S;

@@ -189,8 +189,8 @@ static struct abi_request draw_request(const struct raw_qp *qp, const struct raw
     else if (request.op == ABI_QP_MODIFY)
         request.modify = (struct abi_qp_modify){.mask = draw(), .attr = {draw_below(7), 0, qp->number}};
     else if (request.op == ABI_ID_BIND || request.op == ABI_ID_RESOLVE_ADDR)
-        request.route =
-            (struct abi_route){request.op == ABI_ID_BIND ? here : (struct ip_endpoint){0}, here, 100};
+        request.route = (struct abi_route){
+            .local = {here.addr, draw_below(2) * here.port}, .remote = here, .timeout_ms = 100};
     else
         request.handle = 1 + draw_below(3), request.connect.qp = draw_below(4), fields_bytes = 8;
     /* Addresses stay as they are: these requests are aimed at nothing but the daemon itself. */
