@@ -1,0 +1,33 @@
+subdir('memory')
+
+client_sources = files(
+    'arena.c', 'channel.c', 'link.c', 'object.c', 'unsupported.c',
+    'cm/address.c', 'cm/connect.c', 'cm/endpoint.c', 'cm/event.c', 'cm/id.c',
+    'verbs/async.c', 'verbs/context.c', 'verbs/cq.c', 'verbs/device.c', 'verbs/domain.c', 'verbs/idle.c',
+    'verbs/notify.c', 'verbs/poll.c', 'verbs/port.c', 'verbs/qp.c', 'verbs/qp_attr.c', 'verbs/qp_index.c',
+    'verbs/qp_rules.c', 'verbs/receive.c', 'verbs/send.c', 'verbs/send_batch.c', 'verbs/srq.c',
+)
+client_include = include_directories('.')
+
+# The stock libraries stay behind Weft's, for the calls that touch no object: names, rates, rdma_getaddrinfo
+# and rsockets. A handle from dlopen() finds them there too.
+libweft = shared_library('weft', client_sources, client_memory_sources,
+    c_args: strict_args + ['-ftls-model=initial-exec'] + cc.get_supported_arguments('-mprfchw'),
+    dependencies: [abi, threads],
+    gnu_symbol_visibility: 'hidden',
+    link_args: [
+        '-Wl,--version-script=' + meson.current_source_dir() / 'version.map',
+        '-Wl,-Bsymbolic-functions',
+        '-Wl,-z,nodelete',
+        '-Wl,--push-state,--no-as-needed,-libverbs,-lrdmacm,--pop-state',
+    ],
+    link_depends: 'version.map',
+    install: true,
+)
+
+import('pkgconfig').generate(
+    name: 'weft',
+    description: 'libibverbs and librdmacm on a software iWARP NIC',
+    libraries: ['-L${libdir}', '-lweft'],
+    requires: ['libibverbs', 'librdmacm'],
+)

@@ -1,0 +1,21 @@
+/* A descriptor on which the daemon announces events. The program may poll it, and set O_NONBLOCK. */
+#pragma once
+
+#include "object.h"
+
+struct channel {
+    struct object object;
+    int fd;
+    uint64_t serial; /* tells it from a later channel with the same handle and address */
+};
+
+int channel_open(struct channel *channel, struct link *link, enum abi_channel_kind kind);
+int channel_close(struct channel *channel);
+
+/* Waits as the descriptor's flags say. EAGAIN, EINTR, or EIO once the link has ended. */
+int channel_read(const struct channel *channel, void *message, size_t length);
+/* Waits as channel_read() does. On success the caller holds the registry, so the event's handles are good. */
+int channel_next_event(const struct channel *channel, struct abi_event *event);
+void channel_drop_token(const struct channel *channel);
+/* Throws away all that can be read now. */
+void channel_drain(const struct channel *channel);

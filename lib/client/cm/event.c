@@ -1,0 +1,210 @@
+/* Event channels, and the events that move an id through its phases. */
+#include <stdlib.h>
+
+#include "id.h"
+
+struct event {
+    struct rdma_cm_event public;
+    struct object *counted_against; /* for a connect request, the listener */
+    struct abi_private_data private_data;
+};
+
+struct rdma_event_channel *rdma_create_event_channel(void)
+{
+    struct event_channel *self = calloc(1, sizeof(*self));
+    struct link *link;
+    int error = self ? link_get(&link) : ENOMEM;
+
+    if (!error)
+        error = channel_open(&self->channel, link, ABI_CHANNEL_CM);
+    if (error) {
+        free(self);
+        return result_null(error);
+    }
+    self->public.fd = self->channel.fd;
+    return &self->public;
+}
+
+/* The call cannot fail, so a channel that ids still use is left as it is. */
+void rdma_destroy_event_channel(struct rdma_event_channel *channel)
+{
+    if (channel && channel_close(&event_channel_of(channel)->channel) == 0)
+        free(event_channel_of(channel));
+}
+
+static struct id *find_id(struct link *link, uint32_t handle)
+{
+    struct object *object = object_find(link, OBJECT_ID, handle);
+
+    return object ? CONTAINER_OF(object, struct id, object) : NULL;
+}
+
+static void advance(struct id *id, const struct abi_event *raw)
+{
+    switch (raw->type) {
+    case RDMA_CM_EVENT_ESTABLISHED:
+        id->phase = ID_CONNECTED;
+        if (id->public.qp)
+            id->public.qp->state = IBV_QPS_RTS;
+        id_set_route(id, &raw->route);
+        break;
+    case RDMA_CM_EVENT_ADDR_RESOLVED:
+    case RDMA_CM_EVENT_CONNECT_REQUEST:
+        id_set_route(id, &raw->route);
+        break;
+    case RDMA_CM_EVENT_CONNECT_ERROR:
+    case RDMA_CM_EVENT_UNREACHABLE:
+    case RDMA_CM_EVENT_REJECTED:
+    case RDMA_CM_EVENT_DISCONNECTED:
+        id->phase = ID_ENDED;
+        break;
+    default:
+        break;
+    }
+}
+
+/* Needs the registry. ENOENT if the event is no one's. */
+static int translate(struct link *link, const struct abi_event *raw, struct event *event)
+{
+    bool is_request = raw->type == RDMA_CM_EVENT_CONNECT_REQUEST;
+    struct id *owner = find_id(link, is_request ? raw->listener : raw->handle);
+    struct id *id = owner;
+    int error = owner ? 0 : ENOENT;
+
+    if (!error && is_request)
+        error = id_adopt_request(owner, raw, &id);
+    if (error)
+        return error;
+    advance(id, raw);
+    *event = (struct event){
+        .public = {.id = &id->public,
+                   .listen_id = is_request ? &owner->public : NULL,
+                   .event = raw->type,
+                   .status = raw->status,
+                   .param.conn = {.private_data = raw->private_data.length ? event->private_data.bytes : NULL,
+                                  .private_data_len = raw->private_data.length,
+                                  .responder_resources = raw->responder_resources,
+                                  .initiator_depth = raw->initiator_depth}},
+        .counted_against = object_hold(link, OBJECT_ID, owner->object.handle),
+        .private_data = raw->private_data,
+    };
+    return 0;
+}
+
+/* Stands in for a dead daemon, ending each connection once. As channel_next_event(), it takes the registry.
+ */
+static int next_orphan_event(struct event_channel *channel, struct abi_event *raw)
+{
+    struct link *link = channel->channel.object.link;
+
+    registry_lock();
+    while (channel->next_orphan_handle < link->tables[OBJECT_ID].capacity) {
+        struct id *id = find_id(link, channel->next_orphan_handle++);
+
+        if (!id || id->public.channel != &channel->public ||
+            (id->phase != ID_CONNECTED && id->phase != ID_CONNECTING))
+            continue;
+        *raw = id->phase == ID_CONNECTED
+                   ? (struct abi_event){.type = RDMA_CM_EVENT_DISCONNECTED}
+                   : (struct abi_event){.type = RDMA_CM_EVENT_CONNECT_ERROR, .status = -EIO};
+        raw->handle = id->object.handle;
+        return 0;
+    }
+    registry_unlock();
+    return EIO;
+}
+
+static int fetch(struct event_channel *channel, struct rdma_cm_event **fetched)
+{
+    struct link *link = channel->channel.object.link;
+    struct abi_event raw;
+    int error = channel_next_event(&channel->channel, &raw);
+
+    if (error == EIO && link_health(link) == LINK_DEAD)
+        error = next_orphan_event(channel, &raw);
+    if (error)
+        return error;
+    struct event *event = malloc(sizeof(*event));
+    error = event ? translate(link, &raw, event) : ENOMEM;
+    registry_unlock();
+    if (error)
+        free(event);
+    else
+        *fetched = &event->public;
+    return error;
+}
+
+int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **event)
+{
+    int error = channel && event ? ENOENT : EINVAL;
+
+    while (error == ENOENT)
+        error = fetch(event_channel_of(channel), event);
+    return result_minus_one(error);
+}
+
+int rdma_ack_cm_event(struct rdma_cm_event *event)
+{
+    if (!event)
+        return result_minus_one(EINVAL);
+    struct event *self = CONTAINER_OF(event, struct event, public);
+    if (self->counted_against)
+        object_acknowledge(self->counted_against, 1);
+    free(self);
+    return 0;
+}
+
+void id_release_event(struct id *id)
+{
+    if (id->public.event)
+        rdma_ack_cm_event(id->public.event);
+    id->public.event = NULL;
+}
+
+int id_await_event(struct id *id)
+{
+    id_release_event(id);
+    if (rdma_get_cm_event(id->public.channel, &id->public.event) != 0)
+        return errno;
+    const struct rdma_cm_event *event = id->public.event;
+    return event->event == RDMA_CM_EVENT_REJECTED ? ECONNREFUSED : abs(event->status);
+}
+
+int id_start(struct id *id, struct abi_request request)
+{
+    bool waits = id->synchronous; /* otherwise the thread that gets the event may destroy the id at once */
+
+    request.handle = id->object.handle;
+    int error = link_command(id->object.link, request);
+    return error || !waits ? error : id_await_event(id);
+}
+
+/* The new id keeps the request in its event field, and does not hold the listener up by that. */
+int rdma_get_request(struct rdma_cm_id *listen, struct rdma_cm_id **id)
+{
+    struct id *listener = id_of(listen);
+    int error = listener->synchronous && listener->phase == ID_LISTENING ? id_await_event(listener) : EINVAL;
+
+    if (!error && listen->event->event != RDMA_CM_EVENT_CONNECT_REQUEST)
+        error = EINVAL;
+    if (error)
+        return result_minus_one(error);
+    struct event *request = CONTAINER_OF(listen->event, struct event, public);
+    struct rdma_cm_id *accepted = request->public.id;
+
+    object_acknowledge(request->counted_against, 1);
+    request->counted_against = NULL;
+    listen->event = NULL;
+    accepted->event = &request->public;
+    if (listener->endpoint_attr) {
+        struct ibv_qp_init_attr attr = *listener->endpoint_attr;
+
+        if (rdma_create_qp(accepted, listen->pd, &attr) != 0) {
+            error = errno;
+            rdma_destroy_id(accepted);
+            return result_minus_one(error);
+        }
+    }
+    *id = accepted;
+    return 0;
+}

@@ -1,0 +1,56 @@
+/* rdma_cm's ids and event channels. Calls here return 0 or a positive errno. */
+#pragma once
+
+#include "verbs/context.h"
+
+struct event_channel {
+    struct rdma_event_channel public;
+    struct channel channel;
+    uint32_t next_orphan_handle; /* how far the daemon's death has been announced */
+};
+
+enum id_phase {
+    ID_IDLE,
+    ID_LISTENING,
+    ID_CONNECTING,
+    ID_CONNECTED,
+    ID_ENDED, /* the program has had the connection's last event */
+};
+
+struct id {
+    struct rdma_cm_id public;
+    /* Stock rsockets reads librdmacm's private fields: the first must be null, and synchronous must be here.
+     */
+    uint64_t stock_fields[4];
+    int synchronous;
+
+    struct object object;
+    _Atomic enum id_phase phase;
+    uint8_t responder_resources, initiator_depth; /* as the connect request had them */
+    struct ibv_qp_init_attr *endpoint_attr; /* for the queue pairs of a listening endpoint's connections */
+};
+
+static inline struct id *id_of(struct rdma_cm_id *public)
+{
+    return CONTAINER_OF(public, struct id, public);
+}
+
+static inline struct event_channel *event_channel_of(struct rdma_event_channel *public)
+{
+    return CONTAINER_OF(public, struct event_channel, public);
+}
+
+/* Sets verbs, port_num and the default domain, if they are not set yet. */
+int id_attach_device(struct id *id);
+void id_set_route(struct id *id, const struct abi_route *route);
+/* Makes the id for a connect request. Needs the registry. On failure the daemon's id is gone too. */
+int id_adopt_request(struct id *listener, const struct abi_event *event, struct id **id);
+/* Acknowledges the event that a synchronous call left in the id. */
+void id_release_event(struct id *id);
+/* Sends a request that ends in an event. A synchronous id waits for that, and returns its status. */
+int id_start(struct id *id, struct abi_request request);
+int id_await_event(struct id *id);
+
+/* AF_UNSPEC and NULL give all zeros. */
+int endpoint_from_sockaddr(const struct sockaddr *address, struct ip_endpoint *endpoint);
+void endpoint_to_sockaddr(const struct ip_endpoint *endpoint, struct sockaddr_storage *address);

@@ -1,0 +1,184 @@
+#include "link_state.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <base/log.h>
+
+#include "memory/memory.h"
+
+static struct link *_Atomic current;
+static pthread_mutex_t socket_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void fork_prepare(void)
+{
+    object_fork_prepare();
+    memory_fork_prepare();
+    pthread_mutex_lock(&socket_lock);
+}
+
+static void fork_parent(void)
+{
+    pthread_mutex_unlock(&socket_lock);
+    memory_fork_parent();
+    object_fork_parent();
+}
+
+/* A child that kept the socket would hide its parent's death from the daemon. */
+static void fork_child(void)
+{
+    for (struct link *link = current; link && link->health != LINK_INHERITED; link = link->predecessor) {
+        link->health = LINK_INHERITED;
+        link->arena.base = NULL;
+        close(link->socket_fd);
+        for (uint32_t core = 0; core < link->device.core_count; core++)
+            close(link->wake_fds[core]);
+    }
+    pthread_mutex_unlock(&socket_lock);
+    memory_fork_child();
+    object_fork_child();
+}
+
+/* At load time, so that the child has its own pages before any other library's handler writes to them. */
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(fork_prepare, fork_parent, fork_child);
+}
+
+static int say_hello(struct link *link)
+{
+    struct abi_fds passed = {.count = 1, .fds = {open("/proc/self/mem", O_RDWR | O_CLOEXEC)}};
+    struct abi_fds returned = {0};
+    struct abi_reply reply;
+
+    if (passed.fds[0] < 0) {
+        int error = errno;
+
+        log_error("cannot open /proc/self/mem, through which the daemon reaches registered memory: %m");
+        return error;
+    }
+    int error = abi_call(link->socket_fd, &(struct abi_request){.op = ABI_HELLO}, &passed, &reply, &returned);
+    abi_fds_close(&passed);
+    if (!error && (returned.count < 2 || returned.count != 1 + reply.device.core_count))
+        error = EPROTO;
+    if (!error)
+        error = arena_map(&link->arena, returned.fds[0], ABI_ARENA_BYTES, ABI_ARENA_FIRST_FREE);
+    if (error) {
+        log_error("cannot open the device: %s", strerror(error));
+        abi_fds_close(&returned);
+        return error;
+    }
+    close(returned.fds[0]);
+    link->device = reply.device;
+    memcpy(link->wake_fds, &returned.fds[1], reply.device.core_count * sizeof(int));
+    return 0;
+}
+
+static int replace_link(void)
+{
+    char path[ABI_SOCKET_PATH_BYTES];
+    struct link *link = calloc(1, sizeof(*link));
+
+    if (!link)
+        return ENOMEM;
+    int error = abi_connect(&link->socket_fd, path);
+    if (error) {
+        abi_explain_connect(error, path);
+        free(link);
+        return ENODEV;
+    }
+    error = say_hello(link);
+    if (error) {
+        close(link->socket_fd);
+        free(link);
+        return error;
+    }
+    link->predecessor = current;
+    current = link;
+    return 0;
+}
+
+int link_get(struct link **link)
+{
+    int error = 0;
+
+    registry_lock();
+    if (current)
+        link_probe(current);
+    /* link_call() names no link, so a dead one stays until its regions are gone: their keys mean nothing to
+     * the next daemon. */
+    if (current && link_health(current) == LINK_DEAD && current->region_count > 0)
+        error = EIO;
+    else if (!current || link_health(current) != LINK_ALIVE)
+        error = replace_link();
+    *link = current;
+    registry_unlock();
+    return error;
+}
+
+void link_mark_dead(struct link *link)
+{
+    enum link_health alive = LINK_ALIVE;
+
+    if (atomic_compare_exchange_strong(&link->health, &alive, LINK_DEAD))
+        log_error("the daemon has gone, and this program's connections with it");
+}
+
+void link_probe(struct link *link)
+{
+    struct pollfd hangup = {.fd = link->socket_fd, .events = POLLRDHUP};
+
+    if (link_health(link) == LINK_ALIVE && poll(&hangup, 1, 0) > 0)
+        link_mark_dead(link);
+}
+
+/* Not write(): a thread cancelled here would leave the core asleep for everyone. */
+void link_wake_core(struct link *link, uint32_t core)
+{
+    uint64_t one = 1;
+
+    (void)syscall(SYS_write, link->wake_fds[core], &one, sizeof(one));
+}
+
+static int exchange(struct link *link, struct abi_request *request, const struct abi_fds *passed,
+                    struct abi_reply *reply, struct abi_fds *returned)
+{
+    int cancel_state;
+
+    *reply = (struct abi_reply){0};
+    if (!link || link_health(link) != LINK_ALIVE)
+        return EIO;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    pthread_mutex_lock(&socket_lock);
+    int error = abi_call(link->socket_fd, request, passed, reply, returned);
+    pthread_mutex_unlock(&socket_lock);
+    if (error == ECONNRESET && reply->error != ECONNRESET) {
+        link_mark_dead(link);
+        error = EIO;
+    }
+    pthread_setcancelstate(cancel_state, NULL);
+    return error;
+}
+
+int link_call(struct abi_request *request, const struct abi_fds *passed, struct abi_reply *reply,
+              struct abi_fds *returned)
+{
+    return exchange(current, request, passed, reply, returned);
+}
+
+int link_exchange(struct link *link, struct abi_request *request, struct abi_reply *reply,
+                  struct abi_fds *returned)
+{
+    return exchange(link, request, NULL, reply, returned);
+}
+
+int link_command(struct link *link, struct abi_request request)
+{
+    struct abi_reply reply;
+
+    return exchange(link, &request, NULL, &reply, NULL);
+}

@@ -1,0 +1,137 @@
+#include "context.h"
+
+#include <stdlib.h>
+
+#include "cq.h"
+#include "qp.h"
+
+static const struct verbs_context operations = {
+    .query_port = port_query,
+    .query_rt_values = device_query_clock,
+    .create_cq_ex = cq_create_ex,
+    .query_device_ex = device_query_ex,
+    .create_qp_ex = qp_create_ex,
+    .sz = sizeof(struct verbs_context),
+    .context = {.ops = {.alloc_mw = window_alloc,
+                        .bind_mw = send_post_bind,
+                        .dealloc_mw = window_free,
+                        .poll_cq = cq_poll,
+                        .req_notify_cq = cq_arm,
+                        .post_srq_recv = receive_post_shared,
+                        .post_send = send_post,
+                        .post_recv = receive_post},
+                .cmd_fd = -1,
+                .mutex = PTHREAD_MUTEX_INITIALIZER,
+                .abi_compat = __VERBS_ABI_IS_EXTENDED}, /* NOLINT(performance-no-int-to-ptr) */
+};
+
+struct ibv_context *context_open(struct link *link)
+{
+    struct context *context = calloc(1, sizeof(*context));
+    int error = context ? channel_open(&context->async_channel, link, ABI_CHANNEL_ASYNC) : ENOMEM;
+
+    if (error) {
+        free(context);
+        return result_null(error);
+    }
+    context->link = link;
+    context->verbs = operations;
+    context->verbs.context.device = the_device;
+    context->verbs.context.async_fd = context->async_channel.fd;
+    context->verbs.context.num_comp_vectors = (int)link->device.core_count;
+    return &context->verbs.context;
+}
+
+struct ibv_context *ibv_open_device(struct ibv_device *device)
+{
+    struct link *link;
+    int error = device == the_device ? link_get(&link) : ENODEV;
+
+    return error ? result_null(error) : context_open(link);
+}
+
+void resource_add(struct ibv_context *context, enum resource_kind kind, struct resource *resource,
+                  void *public)
+{
+    resource->public = public;
+    registry_lock();
+    LIST_INSERT_HEAD(&context_of(context)->resources[kind], resource, siblings);
+    registry_unlock();
+}
+
+void resource_remove(struct resource *resource)
+{
+    registry_lock();
+    LIST_REMOVE(resource, siblings);
+    registry_unlock();
+}
+
+int resource_destroy_object(struct ibv_context *context, struct object *object)
+{
+    int error = object_destroy(object);
+
+    if (!error && !context_of(context)->closing)
+        object_await_acknowledgements(object);
+    return error;
+}
+
+static int destroy_resource(enum resource_kind kind, void *public)
+{
+    switch (kind) {
+    case RESOURCE_QP:
+        return ibv_destroy_qp(public);
+    case RESOURCE_MW:
+        return window_free(public);
+    case RESOURCE_MR:
+        return ibv_dereg_mr(public);
+    case RESOURCE_SRQ:
+        return ibv_destroy_srq(public);
+    case RESOURCE_CQ:
+        return ibv_destroy_cq(public);
+    case RESOURCE_COMP_CHANNEL:
+        return ibv_destroy_comp_channel(public);
+    default:
+        return ibv_dealloc_pd(public);
+    }
+}
+
+/* As with a kernel's device, what the program left behind goes too: no peer may still reach its memory. */
+int ibv_close_device(struct ibv_context *context)
+{
+    struct context *self = context_of(context);
+    int error = 0;
+
+    self->closing = true;
+    for (enum resource_kind kind = 0; kind < RESOURCE_KINDS; kind++) {
+        while (!error && !LIST_EMPTY(&self->resources[kind]))
+            error = destroy_resource(kind, LIST_FIRST(&self->resources[kind])->public);
+    }
+    if (!error)
+        error = channel_close(&self->async_channel);
+    self->closing = false;
+    if (!error)
+        free(self);
+    return result_minus_one(error);
+}
+
+/* Children get their own copy of registered memory, so a program has nothing to prepare. */
+int ibv_fork_init(void)
+{
+    return 0;
+}
+
+enum ibv_fork_status ibv_is_fork_initialized(void)
+{
+    return IBV_FORK_UNNEEDED;
+}
+
+int ibv_dontfork_range(void *base, size_t size)
+{
+    (void)base, (void)size;
+    return 0;
+}
+
+int ibv_dofork_range(void *base, size_t size)
+{
+    return ibv_dontfork_range(base, size);
+}

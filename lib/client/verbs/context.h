@@ -1,0 +1,65 @@
+/* An open device, and the resources that close with it. */
+#pragma once
+
+#include "api.h"
+#include "channel.h"
+#include "link_state.h"
+
+#define DEVICE_PORT 1U
+
+/* In the order in which a closing context frees them: each before all that it uses. */
+enum resource_kind {
+    RESOURCE_QP,
+    RESOURCE_MW,
+    RESOURCE_MR,
+    RESOURCE_SRQ,
+    RESOURCE_CQ,
+    RESOURCE_COMP_CHANNEL,
+    RESOURCE_PD,
+    RESOURCE_KINDS,
+};
+
+struct resource {
+    LIST_ENTRY(resource) siblings;
+    void *public; /* the struct ibv_* that the program holds */
+};
+
+struct context {
+    struct link *link;
+    struct channel async_channel;
+    atomic_flag death_reported;
+    bool closing;
+    LIST_HEAD(, resource) resources[RESOURCE_KINDS]; /* under the registry */
+    struct verbs_context verbs;
+};
+
+static inline struct context *context_of(struct ibv_context *public)
+{
+    return CONTAINER_OF(public, struct context, verbs.context);
+}
+
+static inline struct link *link_of(struct ibv_context *public)
+{
+    return context_of(public)->link;
+}
+
+struct ibv_context *context_open(struct link *link);
+void resource_add(struct ibv_context *context, enum resource_kind kind, struct resource *resource,
+                  void *public);
+void resource_remove(struct resource *resource);
+/* Destroys the daemon's object, then waits, as the verbs promise, until its events are acknowledged. */
+int resource_destroy_object(struct ibv_context *context, struct object *object);
+
+/* What the header's inline calls reach through the context. */
+int device_query_ex(struct ibv_context *context, const struct ibv_query_device_ex_input *input,
+                    struct ibv_device_attr_ex *attr, size_t attr_size);
+int device_query_clock(struct ibv_context *context, struct ibv_values_ex *values);
+int port_query(struct ibv_context *context, uint8_t port_num, struct ibv_port_attr *attr, size_t attr_size);
+struct ibv_mw *window_alloc(struct ibv_pd *pd, enum ibv_mw_type type);
+int window_free(struct ibv_mw *public);
+
+extern struct ibv_device *const the_device;
+
+int port_fetch(struct link *link, struct abi_port *port);
+uint32_t port_gid_count(const struct abi_port *port);
+enum ibv_mtu port_mtu(const struct abi_port *port);

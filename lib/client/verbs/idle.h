@@ -1,0 +1,38 @@
+/* What a thread does when its polls keep finding nothing. */
+#pragma once
+
+#include "cq.h"
+
+/* Most empty polls only count themselves. */
+#define IDLE_STEP_POLLS 16U
+
+struct idle_thread {
+    uint64_t empty_polls; /* in a row, over all queues */
+    uint64_t next_probe_ns;
+    uint64_t last_step_ns;
+    uint64_t crowded_until_ns;
+    /* A sweep over many queues pauses once a round, at this one. It is compared, and never followed. */
+    const struct cq *anchor;
+    uint64_t anchor_age_polls, anchor_patience_polls;
+};
+
+extern _Thread_local struct idle_thread idle_thread;
+
+/* About 2 microseconds: an answer from a core that is awake comes sooner. */
+#define IDLE_SPIN_POLLS 256U
+
+void idle_step(struct cq *cq);
+
+/* The thread did something. */
+static inline void idle_reset(void)
+{
+    idle_thread.empty_polls = 0;
+}
+
+static inline void idle_after_empty_poll(struct cq *cq)
+{
+    uint64_t polls = ++idle_thread.empty_polls;
+
+    if (polls % IDLE_STEP_POLLS == 0 || polls > IDLE_SPIN_POLLS)
+        idle_step(cq);
+}
