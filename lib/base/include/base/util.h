@@ -8,6 +8,12 @@
 
 #define CACHE_LINE_BYTES 64
 
+/* DPDK defines NS_PER_S too, as an int that overflows when multiplied. Let it go first, then replace it. */
+#if __has_include(<rte_cycles.h>)
+#include <rte_cycles.h>
+#undef NS_PER_S
+#endif
+
 #define NS_PER_US UINT64_C(1000)
 #define NS_PER_MS UINT64_C(1000000)
 #define NS_PER_S  UINT64_C(1000000000)

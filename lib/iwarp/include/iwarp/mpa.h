@@ -100,6 +100,22 @@ static inline struct mpa_writer mpa_write_begin(const struct mpa_half *half, uin
     return writer;
 }
 
+/* Where to build the next length bytes: in place, unless a marker may fall among them. */
+static inline uint8_t *mpa_write_place(const struct mpa_writer *writer, uint8_t *spare, uint32_t length)
+{
+    return !writer->half.markers || mpa_bytes_before_marker(mpa_writer_offset(writer)) >= length
+               ? writer->cursor
+               : spare;
+}
+
+static inline void mpa_write_placed(struct mpa_writer *writer, const uint8_t *place, uint32_t length)
+{
+    if (place == writer->cursor)
+        writer->cursor += length;
+    else
+        mpa_write(writer, place, length);
+}
+
 /* Returns the FPDU's length on the wire. */
 static inline uint32_t mpa_write_end(struct mpa_half *half, struct mpa_writer *writer)
 {
@@ -123,6 +139,11 @@ struct mpa_ulpdu {
     uint32_t left;            /* markers not counted */
     uint32_t before_marker;   /* UINT32_MAX without markers */
 };
+
+static inline struct mpa_ulpdu mpa_ulpdu_of(struct span bytes)
+{
+    return (struct mpa_ulpdu){{bytes, NULL, bytes.length}, bytes.length, UINT32_MAX};
+}
 
 enum mpa_status {
     MPA_WHOLE,
@@ -152,8 +173,7 @@ static inline enum mpa_status mpa_read(struct mpa_half *half, struct span_cursor
     memcpy(&crc, bytes.data + covered, sizeof(crc));
     if (half->crc && le32toh(crc) != ~crc32c_update(CRC32C_START, bytes.data, covered))
         return MPA_BAD_CRC;
-    *ulpdu = (struct mpa_ulpdu){
-        {{bytes.data + MPA_LENGTH_BYTES, length}, stream->next, length}, length, UINT32_MAX};
+    *ulpdu = mpa_ulpdu_of((struct span){bytes.data + MPA_LENGTH_BYTES, length});
     half->offset += span_take(stream, covered + MPA_CRC_BYTES).length;
     return MPA_WHOLE;
 }

@@ -1,0 +1,37 @@
+/* Channels, and the events that wait on them. Any thread may raise an event; the client's event lock guards
+ * them. */
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <sys/queue.h>
+
+#include <abi/control.h>
+
+struct call;
+struct channel;
+struct rnic_client;
+
+/* An object's tie to its channel, which lets its events be dropped or moved with it. */
+struct event_source {
+    struct channel *channel; /* NULL: its events go nowhere */
+    STAILQ_HEAD(, event) events;
+    uint32_t waiting;
+};
+
+int channel_create(struct call *call);
+int channel_destroy(struct call *call);
+int channel_next(struct call *call);
+
+/* Whether handle is 0 or a channel of this kind. */
+bool channel_valid(const struct rnic_client *client, uint32_t handle, enum abi_channel_kind kind);
+void channel_broadcast(struct rnic_client *client, enum ibv_event_type type);
+
+/* handle must be valid. */
+void source_attach(struct event_source *source, struct rnic_client *client, uint32_t handle);
+uint32_t source_channel(const struct event_source *source);
+void source_detach(struct event_source *source, struct call *call);
+void source_move(struct event_source *source, struct call *call, uint32_t handle);
+void source_raise(struct event_source *source, const struct abi_event *event);
+void source_raise_async(struct event_source *source, enum ibv_event_type type, uint32_t handle);
+/* Writes a queue's handle to a completion channel. False if the channel is full. */
+bool source_notify(const struct event_source *source, uint32_t handle);

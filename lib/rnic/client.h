@@ -1,0 +1,76 @@
+/* A process that has the device open, and all that it owns. */
+#pragma once
+
+#include <errno.h>
+
+#include <abi/doorbell.h>
+
+#include "channel.h"
+#include "device.h"
+#include "memory/indirect.h"
+#include "quota.h"
+
+#define CLIENT_FORMAT            "%s (pid %d)"
+#define CLIENT_ARGUMENTS(client) (client)->identity.name, (client)->identity.pid
+
+enum object_kind {
+    OBJECT_ID,
+    OBJECT_QP,
+    OBJECT_SRQ,
+    OBJECT_CQ,
+    OBJECT_PD,
+    OBJECT_CHANNEL,
+    OBJECT_KINDS,
+};
+
+/* A client's place on one core, and that core's to use. */
+struct seat {
+    _Alignas(CACHE_LINE_BYTES) TAILQ_ENTRY(seat) link;
+    struct abi_doorbell *bell;
+    struct rnic_client *client;
+    uint32_t works_in_use;
+    TAILQ_HEAD(, qp) srq_waiters;
+};
+
+struct rnic_client {
+    struct rnic *rnic;
+    struct name_table keys;                    /* cores read these ... */
+    struct handle_table objects[OBJECT_KINDS]; /* ... and the queue pairs */
+    struct indirect_memory memory;
+    uint8_t *arena;
+    pthread_mutex_t event_lock;
+    TAILQ_ENTRY(rnic_client) link;
+    struct rnic_identity identity;
+    struct user *user;
+    struct seat seats[];
+};
+
+/* One request being answered. A handler returns 0 or an errno. */
+struct call {
+    struct rnic_client *client;
+    const struct abi_request *request;
+    const struct abi_fds *passed;
+    struct abi_reply *reply;
+    struct abi_fds *returned;
+    void *object; /* what request->handle names, for the requests that act on one */
+};
+
+struct pd {
+    uint32_t users;
+};
+
+static inline void *client_find(const struct rnic_client *client, enum object_kind kind, uint32_t handle)
+{
+    return handle_find(&client->objects[kind], handle);
+}
+
+/* A zeroed object, counted against its limit and with a handle waiting for it. NULL means ENOMEM. */
+void *client_allocate(struct rnic_client *client, enum object_kind kind, size_t bytes);
+uint32_t client_publish(struct rnic_client *client, enum object_kind kind, void *object);
+/* handle is 0 if the object was never published. */
+void client_free(struct rnic_client *client, enum object_kind kind, uint32_t handle, void *object);
+
+/* Where the client says that it put something in its arena. NULL unless it is aligned and inside. */
+void *client_shared(const struct rnic_client *client, uint64_t offset, uint64_t bytes);
+void *client_ring(const struct rnic_client *client, const struct abi_ring *ring, uint32_t slots_max,
+                  size_t stride);

@@ -1,0 +1,224 @@
+#include "connect/port_space.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include <base/log.h>
+
+#include "connect/cm.h"
+
+#define PORT_COUNT           65536U
+#define LOWEST_OUTGOING_PORT 1024U
+#define LOWEST_PICKED_PORT   32768U /* leaves the ports that programs ask for by number alone */
+
+enum {
+    FAMILY_V4 = 1 << 0,
+    FAMILY_V6 = 1 << 1,
+};
+
+static int reserve(const struct rnic *rnic, const struct ip_endpoint *local, int *fd)
+{
+    int error = rnic->host.reserve_port ? rnic->host.reserve_port(rnic->host.context, local, fd) : 0;
+
+    if (error || !rnic->host.reserve_port)
+        *fd = -1;
+    return error;
+}
+
+bool port_space_init(struct rnic *rnic)
+{
+    struct port_space *ports = &rnic->ports;
+    struct ip_endpoint pairing = {.port = rnic->config.pairing_port};
+
+    ports->pairing_reservation = -1;
+    ports->listened = calloc(PORT_COUNT, sizeof(*ports->listened));
+    if (!ports->listened)
+        return false;
+    ports->next_bound = (uint16_t)device_random(rnic);
+    ports->next_outgoing = (uint16_t)device_random(rnic);
+    ports->listened[pairing.port] = FAMILY_V4 | FAMILY_V6;
+    int error = reserve(rnic, &pairing, &ports->pairing_reservation);
+    if (error)
+        log_warning("cannot keep the kernel off port %u, rdma.pairing_port: %s", pairing.port,
+                    strerror(error));
+    return true;
+}
+
+void port_space_free(struct port_space *ports)
+{
+    if (ports->pairing_reservation >= 0)
+        close(ports->pairing_reservation);
+    free((void *)ports->listened);
+}
+
+static uint16_t next_port(const struct rnic *rnic, uint16_t *cursor, uint32_t lowest)
+{
+    const struct rnic_config *config = &rnic->config;
+    /* If the kernel's range leaves hardly any, they have to be shared. */
+    bool avoid = config->kernel_ports_first > lowest + 256 || config->kernel_ports_last < UINT16_MAX - 256;
+
+    for (;;) {
+        uint16_t port = ++*cursor;
+
+        if (port < lowest)
+            *cursor = (uint16_t)(lowest - 1);
+        else if (avoid && port >= config->kernel_ports_first && port <= config->kernel_ports_last)
+            *cursor = config->kernel_ports_last;
+        else if (port != config->pairing_port)
+            return port;
+    }
+}
+
+uint16_t port_space_next_outgoing(const struct rnic *rnic, uint16_t *cursor)
+{
+    return next_port(rnic, cursor, LOWEST_OUTGOING_PORT);
+}
+
+static uint8_t family_of(const struct ip_addr *addr)
+{
+    return ip_addr_is_v4(addr) ? FAMILY_V4 : FAMILY_V6;
+}
+
+static uint8_t families_served(const struct cm_id *id)
+{
+    const struct ip_addr *addr = &id->route.local.addr;
+
+    return family_of(addr) | (ip_addr_is_any(addr) && !id->one_family ? FAMILY_V4 : 0);
+}
+
+static bool overlap(const struct cm_id *a, const struct cm_id *b)
+{
+    const struct ip_endpoint *first = &a->route.local;
+    const struct ip_endpoint *second = &b->route.local;
+
+    return first->port == second->port && (families_served(a) & families_served(b)) &&
+           (ip_addr_is_any(&first->addr) || ip_addr_is_any(&second->addr) ||
+            ip_addr_equal(&first->addr, &second->addr));
+}
+
+#define BUCKET(rnic, port) (&(rnic)->ports.bound[(port) % PORT_BUCKETS])
+
+/* Ids that all allow it may share a port, until one of them listens. */
+static bool in_use(const struct cm_id *id, bool to_listen)
+{
+    const struct cm_id *other;
+
+    LIST_FOREACH(other, BUCKET(id->client->rnic, id->route.local.port), port_link)
+        if (other != id && overlap(id, other) &&
+            (to_listen || !id->reuse_address || !other->reuse_address || other->state == CM_LISTENING ||
+             other->client->user != id->client->user))
+            return true;
+    return false;
+}
+
+/* One kernel socket serves all the ids that share a port, whatever their addresses. */
+static int reserve_for(struct cm_id *id)
+{
+    const struct cm_id *other;
+    struct ip_endpoint any = {.port = id->route.local.port};
+
+    LIST_FOREACH(other, BUCKET(id->client->rnic, any.port), port_link)
+        if (other->route.local.port == any.port)
+            return 0;
+    return reserve(id->client->rnic, &any, &id->reservation);
+}
+
+static int claim(struct cm_id *id)
+{
+    struct rnic *rnic = id->client->rnic;
+    int error =
+        id->route.local.port == rnic->config.pairing_port || in_use(id, false) ? EADDRINUSE : reserve_for(id);
+
+    if (error)
+        return error;
+    LIST_INSERT_HEAD(BUCKET(rnic, id->route.local.port), id, port_link);
+    id->holds_port = true;
+    return 0;
+}
+
+int port_space_bind(struct cm_id *id)
+{
+    struct rnic *rnic = id->client->rnic;
+    bool reuse_address = id->reuse_address;
+    int error = EADDRINUSE;
+
+    id->port_picked = id->route.local.port == 0;
+    if (!id->port_picked)
+        return id->route.local.port < id->client->identity.lowest_port ? EACCES : claim(id);
+    id->reuse_address = false;
+    for (uint32_t tries = 0; error == EADDRINUSE && tries < PORT_COUNT - LOWEST_PICKED_PORT; tries++) {
+        id->route.local.port = next_port(rnic, &rnic->ports.next_bound, LOWEST_PICKED_PORT);
+        error = claim(id);
+    }
+    id->reuse_address = reuse_address;
+    return error;
+}
+
+static void publish_listeners(struct rnic *rnic, uint16_t port)
+{
+    const struct cm_id *id;
+    uint8_t families = 0;
+
+    LIST_FOREACH(id, BUCKET(rnic, port), port_link)
+        if (id->state == CM_LISTENING && id->route.local.port == port)
+            families |= families_served(id);
+    atomic_store(&rnic->ports.listened[port], families);
+}
+
+int port_space_listen(struct cm_id *id)
+{
+    if (in_use(id, true))
+        return EADDRINUSE;
+    id->state = CM_LISTENING;
+    id->client->rnic->listeners++;
+    publish_listeners(id->client->rnic, id->route.local.port);
+    return 0;
+}
+
+static void pass_on_reservation(struct cm_id *id)
+{
+    struct cm_id *other;
+
+    LIST_FOREACH(other, BUCKET(id->client->rnic, id->route.local.port), port_link)
+        if (other->route.local.port == id->route.local.port)
+            break;
+    if (other)
+        other->reservation = id->reservation;
+    else
+        close(id->reservation);
+    id->reservation = -1;
+}
+
+void port_space_release(struct cm_id *id)
+{
+    if (!id->holds_port)
+        return;
+    id->holds_port = false;
+    LIST_REMOVE(id, port_link);
+    if (id->reservation >= 0)
+        pass_on_reservation(id);
+    if (id->state == CM_LISTENING) {
+        id->client->rnic->listeners--;
+        publish_listeners(id->client->rnic, id->route.local.port);
+    }
+}
+
+struct cm_id *port_space_find_listener(struct rnic *rnic, const struct ip_endpoint *local)
+{
+    struct cm_id *id;
+
+    LIST_FOREACH(id, BUCKET(rnic, local->port), port_link) {
+        const struct ip_endpoint *bound = &id->route.local;
+
+        if (id->state == CM_LISTENING && bound->port == local->port &&
+            (families_served(id) & family_of(&local->addr)) &&
+            (ip_addr_is_any(&bound->addr) || ip_addr_equal(&bound->addr, &local->addr)))
+            break;
+    }
+    return id;
+}
+
+bool port_space_listening(const struct rnic *rnic, const struct ip_endpoint *local)
+{
+    return atomic_load(&rnic->ports.listened[local->port]) & family_of(&local->addr);
+}

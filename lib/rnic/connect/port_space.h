@@ -1,0 +1,37 @@
+/* Which ids hold which TCP ports. */
+#pragma once
+
+#include <stdatomic.h>
+#include <sys/queue.h>
+
+#include <base/ip_addr.h>
+
+#define PORT_BUCKETS 4096U
+
+struct cm_id;
+struct rnic;
+
+struct port_space {
+    LIST_HEAD(, cm_id) bound[PORT_BUCKETS];
+    _Atomic uint8_t *listened; /* for each port, a bit for each family; cores read it */
+    uint16_t next_bound, next_outgoing;
+    int pairing_reservation;
+};
+
+bool port_space_init(struct rnic *rnic);
+void port_space_free(struct port_space *ports);
+
+/* Claims id->route.local, choosing its port if that is 0. */
+int port_space_bind(struct cm_id *id);
+int port_space_listen(struct cm_id *id);
+/* Harmless on an id that holds none. */
+void port_space_release(struct cm_id *id);
+struct cm_id *port_space_find_listener(struct rnic *rnic, const struct ip_endpoint *local);
+/* For any thread. It goes by port and family; the address is matched once the Request has come. */
+bool port_space_listening(const struct rnic *rnic, const struct ip_endpoint *local);
+
+/*
+ * The next source port for an outgoing connection. These are not claimed: the whole flow tells them apart,
+ * from each other and from the kernel's, whose own range they avoid.
+ */
+uint16_t port_space_next_outgoing(const struct rnic *rnic, uint16_t *cursor);

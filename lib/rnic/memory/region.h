@@ -1,0 +1,58 @@
+/* Memory regions. Cores read them freely: once published, one changes only while the cores are paused. */
+#pragma once
+
+#include "client.h"
+
+#define KEY_TAG_BITS 8
+
+#define ACCESS_REMOTE (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
+
+/* What a key's upper 24 bits name: the start of a region or a window. */
+struct keyed {
+    struct named named;
+    bool is_window;
+    struct pd *pd;
+};
+
+struct region {
+    struct keyed keyed;
+    uint32_t key;
+    uint32_t access;
+    uint64_t iova;
+    struct abi_range range;  /* in the client */
+    struct abi_range direct; /* the part of the client that mapped shows; may be empty */
+    uint8_t *mapped;
+    struct abi_range lost; /* covers all that the client has unmapped */
+    _Atomic uint32_t windows;
+};
+
+static inline struct keyed *keyed_find(const struct rnic_client *client, uint32_t key)
+{
+    return (struct keyed *)name_find(&client->keys, key >> KEY_TAG_BITS);
+}
+
+/* A zeroed region or window, counted against the limit, and a key for it. NULL means ENOMEM. */
+void *keyed_allocate(struct rnic_client *client, struct pd *pd, size_t bytes, uint32_t *key);
+void keyed_free(struct rnic_client *client, struct keyed *keyed);
+
+static inline struct region *region_find(const struct rnic_client *client, uint32_t key)
+{
+    struct keyed *keyed = keyed_find(client, key);
+
+    return keyed && !keyed->is_window && ((struct region *)keyed)->key == key ? (struct region *)keyed : NULL;
+}
+
+/* Remote changes need local write access too, as everywhere in verbs. */
+static inline bool access_needs_write(uint32_t access)
+{
+    return access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC);
+}
+
+int region_register(struct call *call);
+int region_deregister(struct call *call);
+int region_detach(struct call *call);
+int region_revoke(struct call *call);
+int region_pause_all(struct call *call);
+int region_resume_all(struct call *call);
+/* Windows too. The client must have no queue pair left. */
+void region_free_all(struct rnic_client *client);

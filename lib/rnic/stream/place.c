@@ -1,0 +1,136 @@
+#include "stream/place.h"
+
+#include "memory/porter.h"
+#include "queue/qp.h"
+#include "stream/terminate.h"
+
+static void count(struct stream *stream, uint32_t direct_bytes, uint32_t indirect_bytes)
+{
+    stream->placed_direct_bytes += direct_bytes;
+    stream->placed_indirect_bytes += indirect_bytes;
+    stream->core->counters.placed_direct_bytes += direct_bytes;
+    stream->core->counters.placed_indirect_bytes += indirect_bytes;
+}
+
+static inline void place_direct(uint8_t *to, struct mpa_ulpdu *payload, uint32_t length, bool ends_message)
+{
+    uint8_t *end = to + length - ends_message;
+
+    while (to < end) {
+        struct span piece = mpa_ulpdu_take(payload, (uint32_t)(end - to));
+
+        copy_payload(to, piece.data, piece.length);
+        to += piece.length;
+    }
+    /* Programs poll this byte to see the message arrive, and a copy keeps no order. */
+    if (ends_message)
+        atomic_store_explicit((_Atomic uint8_t *)end, *mpa_ulpdu_take(payload, 1).data, memory_order_release);
+}
+
+static bool place_indirect(struct stream *stream, const struct extent *extent, struct mpa_ulpdu *payload,
+                           bool ends_message)
+{
+    struct rnic_client *client = stream->qp->client;
+
+    for (uint32_t done = 0; done < extent->length;) {
+        uint32_t left = extent->length - done;
+        struct span piece = mpa_ulpdu_take(payload, ends_message && left > 1 ? left - 1 : left);
+
+        if (!indirect_write(stream->core, client, extent->address + done, piece))
+            return false;
+        done += piece.length;
+    }
+    return true;
+}
+
+static enum move_result collect_from_porter(struct stream *stream, uint64_t *original)
+{
+    enum move_result result = atomic_load(&stream->write_errand->result);
+
+    if (result == MOVE_AGAIN)
+        return result;
+    if (original)
+        *original = stream->write_errand->original;
+    else if (result == MOVE_DONE)
+        count(stream, 0, stream->write_errand->length);
+    errand_release(&stream->write_errand);
+    return result;
+}
+
+static bool needs_porter(const struct stream *stream, const struct extents *extents)
+{
+    return extents->indirect_bytes > 0 && indirect_is_slow(&stream->qp->client->memory, stream->core->now_ns);
+}
+
+/* The segment stays with TCP, unacknowledged, and is offered again until the errand has run. */
+static enum move_result send_porter(struct stream *stream, const struct extents *extents,
+                                    struct mpa_ulpdu *payload, const struct rdmap_atomic *atomic)
+{
+    struct rnic_client *client = stream->qp->client;
+
+    if (!indirect_flush(stream->core, client))
+        return MOVE_FAULT;
+    struct errand *errand = errand_create(&client->memory, atomic ? ERRAND_ATOMIC : ERRAND_WRITE, extents);
+    if (!errand)
+        return MOVE_AGAIN;
+    if (atomic)
+        errand->atomic = *atomic;
+    else
+        mpa_ulpdu_read(payload, errand->bytes, errand->length);
+    errand_start(&client->memory, errand);
+    stream->write_errand = errand;
+    return MOVE_AGAIN;
+}
+
+enum move_result place(struct stream *stream, const struct extents *extents, struct mpa_ulpdu *payload,
+                       bool ends_message)
+{
+    struct rnic_client *client = stream->qp->client;
+    struct rnic_core *core = stream->core;
+    uint32_t length = payload->left;
+
+    if (UNLIKELY(stream->write_errand))
+        return collect_from_porter(stream, NULL);
+    if (UNLIKELY(client->memory.pauses > 0))
+        return MOVE_AGAIN;
+    if (UNLIKELY(needs_porter(stream, extents)))
+        return send_porter(stream, extents, payload, NULL);
+
+    for (uint32_t i = 0; i < extents->count; i++) {
+        const struct extent *extent = &extents->list[i];
+        bool last = ends_message && i == extents->count - 1;
+
+        if (UNLIKELY(!extent->direct)) {
+            if (!place_indirect(stream, extent, payload, last))
+                return MOVE_FAULT;
+            continue;
+        }
+        if (UNLIKELY(core->batch.count > 0) && !indirect_flush(core, client))
+            return MOVE_FAULT;
+        place_direct(extent->direct, payload, extent->length, last);
+    }
+    if (UNLIKELY(core->batch.count > 0) && ends_message && !indirect_flush(core, client))
+        return MOVE_FAULT;
+    count(stream, length - extents->indirect_bytes, extents->indirect_bytes);
+    return MOVE_DONE;
+}
+
+enum move_result place_atomic(struct stream *stream, const struct extents *word,
+                              const struct rdmap_atomic *atomic, uint64_t *original)
+{
+    if (stream->write_errand)
+        return collect_from_porter(stream, original);
+    if (stream->qp->client->memory.pauses > 0)
+        return MOVE_AGAIN;
+    if (needs_porter(stream, word))
+        return send_porter(stream, word, NULL, atomic);
+    return indirect_atomic(stream->core, stream->qp->client, word->list, atomic, original);
+}
+
+bool place_flush(struct stream *stream)
+{
+    if (LIKELY(stream->core->batch.count == 0) || indirect_flush(stream->core, stream->qp->client))
+        return true;
+    terminate_send(stream, TERM_DDP_LOCAL, NULL);
+    return false;
+}

@@ -1,0 +1,16 @@
+/* Moves checked payload from its frames to its final place. */
+#pragma once
+
+#include "memory/extent.h"
+#include "stream/stream.h"
+
+/*
+ * The extents must be as long as the payload. If it ends a message, the last byte lands last, and all has
+ * landed on return; otherwise indirect bytes may wait for the next segment's, until place_flush().
+ */
+enum move_result place(struct stream *stream, const struct extents *extents, struct mpa_ulpdu *payload,
+                       bool ends_message);
+enum move_result place_atomic(struct stream *stream, const struct extents *word,
+                              const struct rdmap_atomic *atomic, uint64_t *original);
+/* False if the memory has gone: the stream has then been terminated. */
+bool place_flush(struct stream *stream);
