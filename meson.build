@@ -34,6 +34,7 @@ subdir('app/weft')
 subdir('app/bench')
 subdir('app/examples')
 subdir('config')
+subdir('tests/wan')
 
 criterion = dependency('criterion', required: get_option('tests'))
 if criterion.found()
