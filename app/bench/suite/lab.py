@@ -142,7 +142,7 @@ class Lab(contextlib.ExitStack):
             if arguments[0] not in ("weft", "weftd"):
                 arguments = ["weft", "run", "--", *arguments]
         if place.namespace_pid:
-            arguments = ["nsenter", f"--net=/proc/{place.namespace_pid}/ns/net", *arguments]
+            arguments = ["nsenter", f"--target={place.namespace_pid}", "--net", "--mount", "--wd", *arguments]
         self.started += 1
         pinned = ["taskset", "-c", ",".join(map(str, place.cores)), *arguments]
         process = Process(pinned, environment, self.scratch / f"{self.started}.log")
@@ -153,8 +153,9 @@ class Lab(contextlib.ExitStack):
         return self.start(place, command).finish()
 
     def host(self, core: int) -> Place:
-        """A network namespace of its own."""
-        holder = self.start(self.anywhere, "unshare --net sh -c 'ip link set lo up && echo up && exec sleep 3600'")
+        """A network namespace of its own, with a /sys to match, where UCX looks for interfaces."""
+        script = "mount -t sysfs sysfs /sys && ip link set lo up && echo up && exec sleep 3600"
+        holder = self.start(self.anywhere, f"unshare --net --mount sh -c '{script}'")
         holder.wait_for_text("up\n")
         return Place((core,), holder.pid)
 
@@ -170,6 +171,8 @@ class Lab(contextlib.ExitStack):
             if addressed:
                 self.run(place, f"ip address add {address}/24 dev {INTERFACE}")
             self.run(place, f"ip link set {INTERFACE} mtu {mtu} up")
+        for place in (server, client):
+            self.run(place, f"sh -c 'until grep -q up /sys/class/net/{INTERFACE}/operstate; do sleep 0.02; done'")
         return server, client
 
     def status(self, daemon: Daemon) -> dict[str, Any]:

@@ -1,0 +1,73 @@
+/* Runs a scenario in a process of its own, with a peer that reaches into its memory, under each setting. */
+#pragma once
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <harness/verbs.h>
+
+#define PAGE ((size_t)getpagesize())
+#define MIB  ((size_t)1 << 20)
+
+/* All but the first run unprivileged. */
+enum setting {
+    PRIVILEGED = 1 << 0, /* and with a second thread */
+    ONE_THREAD = 1 << 1,
+    OLD_KERNEL = 1 << 2, /* no PROCMAP_QUERY; with a second thread */
+    NOT_MOVING = 1 << 3, /* WEFT_MOVE_PAGES=0 */
+    SANDBOXED = 1 << 4,  /* no userfaultfd */
+    MOVING = PRIVILEGED | ONE_THREAD | OLD_KERNEL,
+    WATCHING = MOVING | NOT_MOVING,
+    EVERY_SETTING = WATCHING | SANDBOXED,
+};
+
+struct rig {
+    const struct daemon *weftd;
+    enum setting setting;
+    bool moves;
+    struct ibv_pd *pd;
+    struct pair pair;
+    struct ibv_mr *peer_buffer;
+};
+
+extern struct rig rig;
+
+void run_scenario(void (*scenario)(void), enum setting settings);
+
+#define SCENARIO(suite, name, settings)                                                                      \
+    static void name(void);                                                                                  \
+    Test(suite, name)                                                                                        \
+    {                                                                                                        \
+        run_scenario(name, settings);                                                                        \
+    }                                                                                                        \
+    static void name(void)
+
+/* Opens the device and connects the peer. A scenario starts with this done; a forked child may do it again.
+ */
+void rig_connect(void);
+
+/* A mapping of its own, with an inaccessible page on each side. */
+uint8_t *map_pages(size_t length);
+/* Past every hook, as the C library's allocator does it. */
+void unmap_unseen(void *address, size_t length);
+void map_again(void *address, size_t length, uint8_t filling);
+
+struct ibv_mr *enrol(void *address, size_t length);
+void withdraw(struct ibv_mr *region);
+
+/* The peer Writes a pattern; it must arrive. */
+void peer_writes(const struct ibv_mr *region, size_t offset, size_t length, uint64_t seed);
+void peer_is_refused(const struct ibv_mr *region, size_t offset, size_t length);
+/* Writes and Reads of the whole region agree with what the program sees. */
+void check_carries_data(const struct ibv_mr *region);
+
+bool is_shared(const void *address);
+size_t count_mappings(void);
+size_t status_kib(const char *field); /* of /proc/self/status */
+/* Runs function in a forked child, which must succeed. */
+void in_child(void (*function)(void *), void *argument);
+void await_child(pid_t child);

@@ -1,0 +1,127 @@
+/* After a fork each process has its own copy of every page, as if nothing were registered. */
+#include <weft.h>
+
+#include "rig.h"
+
+static void scribble(void *regions)
+{
+    for (struct ibv_mr **region = regions; *region; region++) {
+        pattern_check((*region)->addr, (*region)->length, 1);
+        memset((*region)->addr, 7, (*region)->length);
+        must(!is_shared((uint8_t *)(*region)->addr + (*region)->length / 2));
+        withdraw(*region);
+    }
+    free(memset(malloc(MIB), 7, MIB));
+}
+
+static void check_childs_writes_stay_there(void)
+{
+    struct ibv_mr *regions[] = {enrol(map_pages(PAGE), PAGE / 2), enrol((uint8_t *)malloc(50001) + 1, 50000),
+                                enrol(malloc(MIB), MIB), enrol(weft_alloc(MIB), MIB), NULL};
+
+    for (struct ibv_mr **region = regions; *region; region++)
+        peer_writes(*region, 0, (*region)->length, 1);
+    in_child(scribble, regions);
+    for (struct ibv_mr **region = regions; *region; region++) {
+        pattern_check((*region)->addr, (*region)->length, 1);
+        check_carries_data(*region);
+    }
+}
+
+SCENARIO(fork, the_childs_writes_stay_in_the_child, EVERY_SETTING)
+{
+    check_childs_writes_stay_there();
+    must(ibv_fork_init() == 0);
+    check_childs_writes_stay_there();
+}
+
+SCENARIO(fork, the_child_sees_no_later_write, EVERY_SETTING)
+{
+    uint8_t *pages = map_pages(MIB);
+    struct ibv_mr *region = enrol(pages, MIB);
+    int written[2];
+    char byte;
+
+    peer_writes(region, 0, MIB, 1);
+    must(pipe(written) == 0);
+    pid_t child = fork();
+    if (child == 0) {
+        must(read(written[0], &byte, 1) == 1);
+        pattern_check(pages, MIB, 1);
+        _exit(EXIT_SUCCESS);
+    }
+    memset(pages, 7, MIB);
+    peer_writes(region, 0, MIB / 2, 2);
+    must(is_shared(pages) == rig.moves && write(written[1], "", 1) == 1);
+    await_child(child);
+}
+
+static void use_the_device(void *inherited)
+{
+    struct ibv_mr *old = inherited;
+
+    rig_connect();
+    struct ibv_mr *own = enrol(old->addr, old->length);
+    must(is_shared(own->addr) == rig.moves);
+    withdraw(old);
+    check_carries_data(own);
+    must(munmap(own->addr, own->length) == 0);
+    withdraw(own);
+}
+
+SCENARIO(fork, the_child_opens_the_device_for_itself, EVERY_SETTING)
+{
+    struct ibv_mr *region = enrol(map_pages(MIB), MIB);
+
+    peer_writes(region, 0, MIB, 1);
+    in_child(use_the_device, region);
+    pattern_check(region->addr, MIB, 1);
+    check_carries_data(region);
+}
+
+static void check_halves(void *pages)
+{
+    pattern_check(pages, 4 * PAGE, 1);
+    must(all_bytes_are((uint8_t *)pages + 4 * PAGE, 4 * PAGE, 7));
+}
+
+SCENARIO(fork, half_a_region_is_replaced_before_the_fork, EVERY_SETTING)
+{
+    uint8_t *pages = map_pages(8 * PAGE);
+    struct ibv_mr *region = enrol(pages, 8 * PAGE);
+
+    peer_writes(region, 0, 8 * PAGE, 1);
+    unmap_unseen(pages + 4 * PAGE, 4 * PAGE);
+    map_again(pages + 4 * PAGE, 4 * PAGE, 7);
+    in_child(check_halves, pages);
+    withdraw(region);
+    in_child(check_halves, pages);
+    check_halves(pages);
+}
+
+static void check_advice_was_taken(void *pages)
+{
+    must(msync(pages, PAGE, MS_ASYNC) != 0 && errno == ENOMEM);
+    must(all_bytes_are((uint8_t *)pages + PAGE, PAGE, 0) &&
+         all_bytes_are((uint8_t *)pages + 2 * PAGE, PAGE, 7));
+}
+
+static void check_fork_advice(bool before_registering)
+{
+    uint8_t *pages = memset(map_pages(3 * PAGE), 7, 3 * PAGE);
+    struct ibv_mr *region = before_registering ? NULL : enrol(pages, 3 * PAGE);
+
+    must(madvise(pages, PAGE, MADV_DONTFORK) == 0 && madvise(pages + PAGE, PAGE, MADV_WIPEONFORK) == 0, "%m");
+    region = region ? region : enrol(pages, 3 * PAGE);
+    in_child(check_advice_was_taken, pages);
+    withdraw(region);
+    in_child(check_advice_was_taken, pages);
+    must(all_bytes_are(pages, 3 * PAGE, 7));
+}
+
+SCENARIO(fork, advice_about_forks_is_kept, EVERY_SETTING)
+{
+    check_fork_advice(false);
+    if (rig.setting != OLD_KERNEL)
+        check_fork_advice(true);
+}
