@@ -4,4 +4,5 @@ weft_bench = executable('weft-bench',
     include_directories: base_include, c_args: strict_args, install: true,
     dependencies: [dependency('libibverbs'), dependency('librdmacm'), dependency('jansson')])
 
-executable('touch-limit', 'touch_limit.c', dependencies: [base, crc], c_args: strict_args)
+touch_limit = executable('touch-limit', 'touch_limit.c', dependencies: [base, crc], c_args: strict_args)
+bench_include = include_directories('.')

@@ -52,7 +52,7 @@ def libfabric(lab: Lab, size: int, offloads: bool) -> Sample:
 def ucx(lab: Lab, test: str, size: int, offloads: bool) -> Sample:
     server, client = kernel_hosts(lab, 9000, offloads)
     lab.require("ucx_perftest")
-    count = round(lab.seconds * (2000 if size == MIB else 50000)) + 10
+    count = round(lab.seconds * (1000 if size == MIB else 50000)) + 10
     command = f"env UCX_TLS=tcp UCX_NET_DEVICES={INTERFACE} ucx_perftest"
     lab.start(server, command).wait_for_tcp_listener(13337)
     output = lab.run(client, f"{command} {SERVER_ADDRESS} -t {test} -s {size} -n {count} -w {count // 10} -f -v")
