@@ -126,7 +126,8 @@ static bool is_quiet(const struct tcp_conn *conn, const struct ack_event *event)
 {
     return conn->recovery.phase == PHASE_OPEN && !conn->recovery.is_probing && !conn->board.sacked_bytes &&
            !conn->recovery.duplicate_acks && !event->header->sack_count && !event->is_duplicate &&
-           !(event->header->flags & TCP_ECE) && !event->delivery.covers_resent;
+           !(event->header->flags & TCP_ECE) && !event->delivery.covers_resent &&
+           !event->delivery.was_overtaken;
 }
 
 static void control_congestion(struct tcp_conn *conn, struct ack_event *event, bool was_window_closed)
@@ -139,7 +140,7 @@ static void control_congestion(struct tcp_conn *conn, struct ack_event *event, b
     /* Time spent behind a closed window says nothing of the path. */
     if (UNLIKELY(was_window_closed)) {
         delivery->latest.sent_ns = 0;
-    } else if (delivery->first_try_count && !delivery->covers_resent) {
+    } else if (delivery->first_try_sent_ns && !delivery->covers_resent) {
         sample.rtt_ns = tcp_age_ns(conn, delivery->first_try_sent_ns);
         tcp_rtt_sample(conn, sample.rtt_ns);
     }

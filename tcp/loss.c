@@ -18,9 +18,7 @@ void tcp_rack_update(struct tcp_conn *conn, const struct ack_event *event)
     const struct delivery *delivery = &event->delivery;
     uint64_t sent_ns = delivery->latest.sent_ns;
 
-    if (delivery->first_try_count && delivery->first_try_sent_ns < recovery->rack_sent_ns &&
-        conn->board.highest_sacked &&
-        seq_before(delivery->first_try_low_seq, conn->board.highest_sacked->seq))
+    if (delivery->was_overtaken)
         recovery->has_seen_reordering = true;
     if (sacks_drawn_byte(conn, event->header))
         sent_ns = conn->snd.last_sent_ns;

@@ -117,10 +117,11 @@ static uint32_t duplicate_bytes(const struct tcp_header *header)
 static void take_duplicate(struct tcp_conn *conn, uint32_t start, uint32_t bytes)
 {
     struct recovery *recovery = &conn->recovery;
+    uint32_t episode_end = recovery->phase == PHASE_OPEN ? recovery->end_seq : conn->snd.nxt;
 
     if (recovery->is_probing && start + bytes == recovery->probe_end_seq) {
         recovery->is_probing = false;
-    } else if (recovery->undo_bytes && seq_within(start, recovery->undo_seq, conn->snd.nxt)) {
+    } else if (recovery->undo_bytes && seq_within(start, recovery->undo_seq, episode_end)) {
         tcp_rack_widen(conn);
         recovery->undo_bytes -= MIN(recovery->undo_bytes, bytes);
         if (!recovery->undo_bytes && recovery->can_undo)

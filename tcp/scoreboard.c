@@ -56,8 +56,11 @@ static void note_delivered(const struct tcp_conn *conn, const struct tcp_header 
 {
     delivery->bytes += sent->length;
     if (LIKELY(sent->transmissions == 1)) {
-        if (delivery->first_try_count++ == 0 || seq_before(sent->seq, delivery->first_try_low_seq))
-            delivery->first_try_low_seq = sent->seq;
+        const struct sent *highest = conn->board.highest_sacked;
+
+        if (UNLIKELY(highest) && seq_before(sent->seq, highest->seq) &&
+            sent->sent_ns < conn->recovery.rack_sent_ns)
+            delivery->was_overtaken = true;
         delivery->first_try_sent_ns = MAX(delivery->first_try_sent_ns, sent->sent_ns);
     } else {
         delivery->covers_resent = true;

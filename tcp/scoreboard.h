@@ -49,9 +49,8 @@ struct scoreboard {
 /* What an acknowledgement newly delivered. */
 struct delivery {
     uint32_t bytes;
-    uint32_t first_try_count;
-    uint64_t first_try_sent_ns; /* the latest of those that were sent only once */
-    uint32_t first_try_low_seq;
+    uint64_t first_try_sent_ns; /* the latest of those that were sent only once; 0 if there is none */
+    bool was_overtaken;
     bool covers_resent;
     struct sent latest; /* a copy of the one sent last; sent_ns is 0 if there is none */
 };

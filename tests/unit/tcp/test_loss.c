@@ -247,3 +247,28 @@ Test(tcp_loss, an_echoed_mark_reduces_once_and_is_answered_with_cwr)
     expect_eq(cwnd(), 7 * MSS);
     expect_eq(counter(ecn_reductions), 1);
 }
+
+Test(tcp_loss, a_duplicate_from_after_an_episode_does_not_undo_it)
+{
+    lose_the_first_segment();
+    peer_waits(RTT);
+    peer_sends(.seq = 1, .ack = 10001);
+    weft_sends(MSS);
+    peer_waits(RTT);
+    peer_sends(.seq = 1, .ack = 11001, .sack = {{10001, 11001}});
+    expect_eq(cwnd(), 7 * MSS);
+}
+
+Test(tcp_loss, a_segment_that_was_overtaken_teaches_patience)
+{
+    peer_connects();
+    weft_sends(2 * MSS);
+    peer_waits(RTT);
+    peer_sends(.seq = 1, .ack = 1, .sack = {{1001, 2001}});
+    peer_sends(.seq = 1, .ack = 2001);
+    weft_sends(4 * MSS);
+    peer_waits(RTT + RTT / 3);
+    peer_discards();
+    peer_sends(.seq = 1, .ack = 2001, .sack = {{3001, 6001}});
+    peer_expects_nothing();
+}
