@@ -10,6 +10,7 @@
 #include <base/clock.h>
 
 #include "command.h"
+#include "environment.h"
 #include "installation.h"
 
 #define START_PATIENCE_NS (60 * NS_PER_S)
@@ -26,19 +27,18 @@ static bool is_listening(const char *socket_path)
 /* It outlives this command and serves others, so it keeps nothing that was meant for this one. */
 static _Noreturn void become_daemon(const char *program, const char *socket_path, const char *log_path)
 {
-    char *runtime = getenv("XDG_RUNTIME_DIR");
-    char *environment[] = {runtime ? format_text("XDG_RUNTIME_DIR=%s", runtime) : NULL, NULL};
     cpu_set_t every_cpu;
 
     memset(&every_cpu, 0xff, sizeof(every_cpu));
     sched_setaffinity(0, sizeof(every_cpu), &every_cpu);
+    environment_leave();
     setsid();
     close_range(0, ~0U, 0);
     if (open("/dev/null", O_RDONLY) == STDIN_FILENO &&
         open(log_path, O_WRONLY | O_APPEND | O_TRUNC) == STDOUT_FILENO &&
         dup(STDOUT_FILENO) == STDERR_FILENO && chdir("/") == 0)
-        execle(program, "weftd", "--socket", socket_path, "--set", "daemon.exit_when_unused=1min",
-               (char *)NULL, environment);
+        execl(program, "weftd", "--socket", socket_path, "--set", "daemon.exit_when_unused=1min",
+              (char *)NULL);
     log_error("cannot run %s: %s", program, strerror(errno));
     _exit(EXIT_FAILURE);
 }

@@ -9,8 +9,8 @@
 
 #include "autostart.h"
 #include "command.h"
+#include "environment.h"
 #include "installation.h"
-#include "run.h"
 
 #define LISTEN_PATIENCE_NS (20 * NS_PER_S)
 #define POLL_PAUSE_US      10000
@@ -150,7 +150,7 @@ static int demo_main(const struct command *command, int argc, char **argv)
         return EXIT_FAILURE;
     }
     (void)signal(SIGCHLD, SIG_DFL);
-    if (!autostart_connect(&admin) || !run_prepare_environment())
+    if (!autostart_connect(&admin) || !environment_enter())
         return EXIT_FAILURE;
     printf("weft0 is served by the daemon at %s\n", admin.path);
 

@@ -10,8 +10,8 @@ demo_directory = get_option('libexecdir') / 'weft'
 subdir('copy')
 
 weft_lib = static_library('weft_command',
-    'admin.c', 'autostart.c', 'capture.c', 'command.c', 'demo.c', 'installation.c', 'prometheus.c', 'run.c',
-    'stats.c', 'status.c', 'table.c',
+    'admin.c', 'autostart.c', 'capture.c', 'command.c', 'demo.c', 'environment.c', 'installation.c',
+    'prometheus.c', 'run.c', 'stats.c', 'status.c', 'table.c',
     'doctor/doctor.c', 'doctor/finding.c', 'doctor/host.c', 'doctor/interface.c', 'doctor/pci.c',
     dependencies: [abi, jansson],
     c_args: strict_args + ['-DINSTALLED_LIBRARY="@0@"'.format(to_prefix / get_option('libdir') / 'libweft.so'),

@@ -1,0 +1,98 @@
+#include "environment.h"
+
+#include <libgen.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <base/log.h>
+#include <base/util.h>
+
+#include "command.h"
+#include "installation.h"
+
+/* libfabric is Open MPI's only way to an iWARP device, and Debian's settings turn it off. */
+static const char *const defaults[][2] = {
+    {"OMPI_MCA_pml", "cm"},
+    {"OMPI_MCA_mtl", "ofi"},
+    {"OMPI_MCA_mtl_ofi_provider_include", "verbs;ofi_rxm"},
+};
+
+static bool list_contains(const char *list, const char *item)
+{
+    char *padded_list = format_text(":%s:", list);
+    char *padded_item = format_text(":%s:", item);
+    bool found = strstr(padded_list, padded_item);
+
+    free(padded_list);
+    free(padded_item);
+    return found;
+}
+
+/* Last, so that a sanitizer's runtime or the user's own interposer stays first. */
+static void append_to_list(const char *variable, const char *item)
+{
+    const char *list = getenv(variable);
+
+    if (list && list_contains(list, item))
+        return;
+    char *longer = list && *list ? format_text("%s:%s", list, item) : format_text("%s", item);
+    setenv(variable, longer, true);
+    free(longer);
+}
+
+static void preload(char *library)
+{
+    char *links = installation_links(library);
+
+    append_to_list("LD_LIBRARY_PATH", links);
+    free(links);
+    if (strchr(library, ' ')) {
+        /* A space ends a name in LD_PRELOAD, but not a directory in the search path. */
+        append_to_list("LD_PRELOAD", strrchr(library, '/') + 1);
+        append_to_list("LD_LIBRARY_PATH", dirname(library));
+    } else {
+        append_to_list("LD_PRELOAD", library);
+    }
+}
+
+bool environment_enter(void)
+{
+    char *library = installation_find(PART_LIBRARY);
+    bool usable = library && !strpbrk(library, ":;");
+
+    if (usable)
+        preload(library);
+    else if (library)
+        log_error("the dynamic linker cannot preload %s; move Weft to a path without ':' or ';'", library);
+    free(library);
+    for (size_t i = 0; i < ARRAY_COUNT(defaults); i++)
+        setenv(defaults[i][0], defaults[i][1], false);
+    return usable;
+}
+
+static void remove_from_list(const char *variable, const char *item)
+{
+    const char *list = getenv(variable);
+    char *rest = list ? strdupa(list) : NULL;
+
+    unsetenv(variable);
+    while (rest) {
+        const char *other = strsep(&rest, ":");
+
+        if (strcmp(other, item) != 0)
+            append_to_list(variable, other);
+    }
+}
+
+void environment_leave(void)
+{
+    char *library = installation_find(PART_LIBRARY);
+
+    unsetenv("LD_PRELOAD");
+    if (!library)
+        return;
+    char *links = installation_links(library);
+    remove_from_list("LD_LIBRARY_PATH", links);
+    free(links);
+    free(library);
+}
