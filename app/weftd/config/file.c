@@ -45,7 +45,10 @@ static void cut_comment(char *line)
     char previous = ' ';
 
     for (char *at = line; *at; previous = *at++) {
-        if (quote && *at == ';') {
+        if (!quote && strncmp(at, NO_BREAK_SPACE, strlen(NO_BREAK_SPACE)) == 0) {
+            memmove(at, at + 1, strlen(at));
+            *at = ' ';
+        } else if (quote && *at == ';') {
             *at = QUOTED_SEMICOLON;
         } else if (quote) {
             quote = (char)(*at == quote ? '\0' : quote);

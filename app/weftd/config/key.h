@@ -3,6 +3,8 @@
 
 #include <config/config.h>
 
+#define NO_BREAK_SPACE "\xc2\xa0" /* as pasted from a web page; outside quotes it is a space */
+
 struct key;
 
 struct value_type {

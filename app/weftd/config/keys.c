@@ -194,16 +194,17 @@ static bool parse_value(struct config *config, const struct key *key, char *text
 {
     void *field = (char *)config + key->offset;
 
+    text = unquote(config_trim(text));
     if (key->type == &value_text || key->type == &value_port)
-        return key->type->parse(key, unquote(config_trim(text)), field, error);
+        return key->type->parse(key, text, field, error);
     if (key->type->clear) {
         if (!key_is_assigned(config, key))
             key->type->clear(field);
-        return parse_list(key, unquote(config_trim(text)), field, error);
+        return parse_list(key, text, field, error);
     }
     /* Neither can be part of a word or a number, so here a comment needs no space before it. */
     text[strcspn(text, "#;")] = '\0';
-    return key->type->parse(key, config_trim(unquote(config_trim(text))), field, error);
+    return key->type->parse(key, config_trim(text), field, error);
 }
 
 bool key_set(struct config *config, const struct key *key, const char *value, struct config_error *error)

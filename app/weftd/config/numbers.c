@@ -173,6 +173,8 @@ static bool means_zero(const struct key *key, const char *text)
 
 static bool parse_number(const struct key *key, const char *text, void *field, struct config_error *error)
 {
+    const char *comma = key->zero ? ", or " : "";
+    const char *zero = key->zero ? key->zero : "";
     __uint128_t value = 0;
     char min[NUMBER_TEXT_BYTES];
     char max[NUMBER_TEXT_BYTES];
@@ -180,10 +182,11 @@ static bool parse_number(const struct key *key, const char *text, void *field, s
     if (key->max == UINT64_MAX && is_one_of(text, "unlimited"))
         value = UINT64_MAX;
     else if (!means_zero(key, text) && !read_quantity(quantity_of(key), text, &value))
-        return config_fail(error, "found '%.80s', expected %s", text, quantity_of(key)->example);
+        return config_fail(error, "found '%.80s', expected %s%s%s", text, quantity_of(key)->example, comma,
+                           zero);
     if ((value < key->min || value > key->max) && !(value == 0 && key->zero))
         return config_fail(error, "found '%.80s', expected %s to %s%s%s", text, spell(key, key->min, min),
-                           spell(key, key->max, max), key->zero ? ", or " : "", key->zero ? key->zero : "");
+                           spell(key, key->max, max), comma, zero);
     field_store(key, field, (uint64_t)value);
     return true;
 }

@@ -87,7 +87,7 @@ static bool parse_port(const struct key *key, const char *text, void *field, str
 
 static void format_text(const struct key *key, const void *field, FILE *file)
 {
-    const char *quote = strpbrk(field, " #;") ? "\"" : "";
+    const char *quote = strpbrk(field, " #;") || strstr(field, NO_BREAK_SPACE) ? "\"" : "";
 
     (void)fprintf(file, "%s%.*s%s", quote, (int)key->size, (const char *)field, quote);
 }
