@@ -1,6 +1,7 @@
 #include "memory/region.h"
 
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "core.h"
@@ -69,14 +70,15 @@ static bool params_valid(const struct abi_mr_params *params)
 static int map_window(struct call *call, struct region *region)
 {
     const struct abi_mr_params *params = &call->request->mr;
-    uint64_t page = (uint64_t)getpagesize();
-    uint64_t first = MAX(params->direct.address, params->range.address / page * page);
-    uint64_t end = MIN(end_of(&params->direct), round_up(end_of(&params->range), page));
+    struct stat file;
 
     if (params->direct.length == 0)
         return 0;
-    if (!call->passed || call->passed->count != 1)
+    if (!call->passed || call->passed->count != 1 || fstat(call->passed->fds[0], &file) != 0)
         return EBADF;
+    uint64_t page = (uint64_t)MAX(file.st_blksize, getpagesize()); /* huge pages are mapped whole */
+    uint64_t first = MAX(params->direct.address, params->range.address / page * page);
+    uint64_t end = MIN(end_of(&params->direct), round_up(end_of(&params->range), page));
     if (first >= end || params->direct_offset > INT64_MAX)
         return EINVAL;
     int error =
