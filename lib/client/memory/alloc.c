@@ -79,17 +79,14 @@ static struct block *take_block(uintptr_t address)
 EXPORTED void weft_free(void *block)
 {
     struct block *found = block ? take_block((uintptr_t)block) : NULL;
-    struct change change;
 
     if (!found) {
         if (block)
             log_error("weft_free(%p): not a block from weft_alloc(), or freed already", block);
         return;
     }
-    /* Through the C library, for the program's registration cache. Our own hook may not be on that path. */
-    change_begin(&change, found->node.range, CHANGE_DISCARDS);
+    /* The hook revokes its regions and frees its pages, and the program's registration cache sees it too. */
     munmap(block, range_bytes(found->node.range));
-    change_end(&change, found->node.range);
 
     guard_lock();
     if (found->huge.fd >= 0)
