@@ -83,8 +83,7 @@ static int handle_completions(struct node *node)
     if (count < 0)
         errx(EXIT_FAILURE, "the completion queue failed");
     for (int i = 0; i < count; i++) {
-        struct connection *connection =
-            (void *)(uintptr_t)completions[i].wr_id; // NOLINT(performance-no-int-to-ptr)
+        struct connection *connection = (void *)(uintptr_t)completions[i].wr_id;
 
         if (connection->closing)
             continue;

@@ -63,7 +63,12 @@ class Process:
         self.log = log
         with log.open("wb") as output:
             self.child = subprocess.Popen(
-                arguments, env=environment, cwd=log.parent, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+                arguments,
+                env=environment,
+                cwd=log.parent,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
             )
         self.pid = self.child.pid
 
@@ -164,7 +169,9 @@ class Lab(contextlib.ExitStack):
 
     def veth_hosts(self, mtu: int, features: str, addressed: bool) -> tuple[Place, Place]:
         server, client = self.hosts()
-        self.run(server, f"ip link add {INTERFACE} type veth peer name {INTERFACE} netns {client.namespace_pid}")
+        self.run(
+            server, f"ip link add {INTERFACE} type veth peer name {INTERFACE} netns {client.namespace_pid}"
+        )
         for place, address in ((server, SERVER_ADDRESS), (client, CLIENT_ADDRESS)):
             if features:
                 self.run(place, f"ethtool -K {INTERFACE} {features}")
@@ -172,7 +179,9 @@ class Lab(contextlib.ExitStack):
                 self.run(place, f"ip address add {address}/24 dev {INTERFACE}")
             self.run(place, f"ip link set {INTERFACE} mtu {mtu} up")
         for place in (server, client):
-            self.run(place, f"sh -c 'until grep -q up /sys/class/net/{INTERFACE}/operstate; do sleep 0.02; done'")
+            self.run(
+                place, f"sh -c 'until grep -q up /sys/class/net/{INTERFACE}/operstate; do sleep 0.02; done'"
+            )
         return server, client
 
     def status(self, daemon: Daemon) -> dict[str, Any]:

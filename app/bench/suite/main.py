@@ -25,7 +25,9 @@ def parse_arguments(rows: list[Row]) -> tuple[argparse.Namespace, list[Row]]:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("build", type=Path, metavar="BUILD_DIR", help="an optimised Meson build")
-    parser.add_argument("names", nargs="*", metavar="ROW", help="a row, or its first words; the default is all")
+    parser.add_argument(
+        "names", nargs="*", metavar="ROW", help="a row, or its first words; the default is all"
+    )
     parser.add_argument("--repeats", type=int, default=3, help="samples of each measurement (3)")
     parser.add_argument("--seconds", type=float, default=1, help="rough length of a sample (1)")
     parser.add_argument("--output", type=Path, help="where results.json and the plots go (BUILD_DIR/bench)")
@@ -56,7 +58,10 @@ def measure(measurements: list[Measurement], arguments: argparse.Namespace, core
     for done, measurement in enumerate(turns, 1):
         if measurement.failure:
             continue
-        print(f"[{done}/{len(turns)}, {time.monotonic() - start:.0f} s] {measurement.label} ({measurement.port})", file=sys.stderr)
+        print(
+            f"[{done}/{len(turns)}, {time.monotonic() - start:.0f} s] {measurement.label} ({measurement.port})",
+            file=sys.stderr,
+        )
         try:
             with Lab(arguments.build.resolve(), cores, arguments.seconds) as lab:
                 measurement.samples.append(measurement.take(lab))

@@ -35,7 +35,9 @@ def sockperf(lab: Lab, busy: bool) -> Sample:
     lab.start(server, f"sockperf server {flags}").wait_for_tcp_listener(11111)
     output = lab.run(client, f"sockperf ping-pong {flags} -m 14 -t {max(1, round(lab.seconds))}")
     percentiles = {"p50_us": "50.000", "p99_us": "99.000", "p999_us": "99.900"}
-    return {name: find_numbers(rf"percentile {rank} = +([\d.]+)", output)[0] for name, rank in percentiles.items()}
+    return {
+        name: find_numbers(rf"percentile {rank} = +([\d.]+)", output)[0] for name, rank in percentiles.items()
+    }
 
 
 def libfabric(lab: Lab, size: int, offloads: bool) -> Sample:
@@ -55,8 +57,12 @@ def ucx(lab: Lab, test: str, size: int, offloads: bool) -> Sample:
     count = round(lab.seconds * (1000 if size == MIB else 50000)) + 10
     command = f"env UCX_TLS=tcp UCX_NET_DEVICES={INTERFACE} ucx_perftest"
     lab.start(server, command).wait_for_tcp_listener(13337)
-    output = lab.run(client, f"{command} {SERVER_ADDRESS} -t {test} -s {size} -n {count} -w {count // 10} -f -v")
-    p50_us, mebibytes_per_s, rate = find_numbers(r"^ *\d+,([\d.]+),(?:[\d.]+,){3}([\d.]+),[\d.]+,([\d.]+)$", output)
+    output = lab.run(
+        client, f"{command} {SERVER_ADDRESS} -t {test} -s {size} -n {count} -w {count // 10} -f -v"
+    )
+    p50_us, mebibytes_per_s, rate = find_numbers(
+        r"^ *\d+,([\d.]+),(?:[\d.]+,){3}([\d.]+),[\d.]+,([\d.]+)$", output
+    )
     return {"gbit_per_s": mebibytes_per_s * MIB * 8 / 1e9, "messages_per_s": rate, "p50_us": p50_us}
 
 

@@ -45,19 +45,33 @@ def table(rows: list[Row]) -> str:
         lines.append(f"{row.verdict().upper():<8} {row.name}: {row.title}{outcome}{goal_text(row)}")
         lines.extend(figure_line(figure) for figure in row.figures(context=True))
     verdicts = [row.verdict() for row in rows]
-    lines.append(", ".join(f"{verdicts.count(kind)} {kind}" for kind in ("met", "missed", "skipped", "failed")))
+    lines.append(
+        ", ".join(f"{verdicts.count(kind)} {kind}" for kind in ("met", "missed", "skipped", "failed"))
+    )
     return "\n".join(lines)
 
 
 def gnuplot(directory: Path, name: str, height: int, script: str) -> None:
-    subprocess.run(["gnuplot"], input=PLOT_STYLE.format(name=name, height=height) + script, text=True, cwd=directory, check=True)
+    subprocess.run(
+        ["gnuplot"],
+        input=PLOT_STYLE.format(name=name, height=height) + script,
+        text=True,
+        cwd=directory,
+        check=True,
+    )
 
 
-def plot_bars(directory: Path, name: str, axis: str, bars: list[tuple[str, float, int]], extra: str = "") -> None:
+def plot_bars(
+    directory: Path, name: str, axis: str, bars: list[tuple[str, float, int]], extra: str = ""
+) -> None:
     if not bars:
         return
     data = "\n".join(f"{label}\t{value}\t{colour}\t{number(value)}" for label, value, colour in bars)
-    gnuplot(directory, name, 90 + 24 * len(bars), f"""
+    gnuplot(
+        directory,
+        name,
+        90 + 24 * len(bars),
+        f"""
 $bars << END
 {data}
 END
@@ -68,15 +82,26 @@ set ytics scale 0
 {extra}
 plot $bars using 2:0:(0):2:($0-0.35):($0+0.35):3:ytic(1) with boxxyerror linecolor rgb variable notitle, \\
      $bars using 2:0:4 with labels left offset 0.5,0 notitle
-""")
+""",
+    )
 
 
 def figure_bars(figures: list[Figure]) -> list[tuple[str, float, int]]:
     bars = []
     for figure in figures:
         source = figure.measurement
-        where = figure.metric.removesuffix("_gbit_per_s").replace("_", " ") if source.port == "none" else source.port
-        bars.append((f"{source.label} ({where})", figure.median(), WEFT_COLOUR if source.label.startswith("Weft") else OTHER_COLOUR))
+        where = (
+            figure.metric.removesuffix("_gbit_per_s").replace("_", " ")
+            if source.port == "none"
+            else source.port
+        )
+        bars.append(
+            (
+                f"{source.label} ({where})",
+                figure.median(),
+                WEFT_COLOUR if source.label.startswith("Weft") else OTHER_COLOUR,
+            )
+        )
     return sorted(bars, key=lambda bar: bar[1])
 
 
@@ -92,7 +117,11 @@ def plot_sizes(directory: Path, figures: list[Figure]) -> None:
 
 
 def draw_plots(rows: list[Row], directory: Path) -> None:
-    figures = list(dict.fromkeys(each for row in rows for each in row.figures(context=True) if not each.measurement.failure))
+    figures = list(
+        dict.fromkeys(
+            each for row in rows for each in row.figures(context=True) if not each.measurement.failure
+        )
+    )
     bulk = [figure for figure in figures if figure.is_bandwidth() and "@" not in figure.metric]
     latencies = [figure for figure in figures if figure.metric == "p50_us"]
     plot_bars(directory, "bandwidth", "Gb/s in large messages", figure_bars(bulk)[::-1])

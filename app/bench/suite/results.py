@@ -40,11 +40,18 @@ class Figure:
 
     def as_json(self) -> dict[str, Any]:
         source = self.measurement
-        result: dict[str, Any] = {"label": source.label, "metric": self.metric, "port": source.port, "cores": source.cores}
+        result: dict[str, Any] = {
+            "label": source.label,
+            "metric": self.metric,
+            "port": source.port,
+            "cores": source.cores,
+        }
         if source.failure:
             return {**result, "error": str(source.failure)}
         median, values = self.median(), self.values()
-        result.update(median=median, spread=(max(values) - min(values)) / median if median else 0, samples=values)
+        result.update(
+            median=median, spread=(max(values) - min(values)) / median if median else 0, samples=values
+        )
         if self.is_bandwidth():
             result.update(share_of_25gbe=median / 25, share_of_100gbe=median / 100)
         return result

@@ -28,7 +28,9 @@ class Link:
             return list(zip(lab.hosts(), (f"memif:server:{socket}", f"memif:client:{socket}")))
         if self.kind == "xdp" and Path("/proc/self/uid_map").read_text().split()[2] == "1":
             raise Unavailable("xdp needs root")
-        return [(place, f"{self.kind}:{INTERFACE}") for place in lab.veth_hosts(self.mtu, "", addressed=False)]
+        return [
+            (place, f"{self.kind}:{INTERFACE}") for place in lab.veth_hosts(self.mtu, "", addressed=False)
+        ]
 
 
 def results_in(output: str) -> list[Sample]:
@@ -46,7 +48,9 @@ def sample_from(output: str) -> Sample:
 
 def bench_command(lab: Lab, arguments: str) -> str:
     seconds = lab.seconds / (4 if "," in arguments else 1)
-    return f"weft-bench {arguments} --json" + ("" if arguments.startswith("setup") else f" --seconds {seconds}")
+    return f"weft-bench {arguments} --json" + (
+        "" if arguments.startswith("setup") else f" --seconds {seconds}"
+    )
 
 
 def loop_daemon(lab: Lab, flags: str = "") -> tuple[Daemon, Place]:
@@ -75,7 +79,9 @@ def between_daemons(lab: Lab, link: Link, arguments: str, flags: str = "") -> Sa
     _, place = serving_pair(lab, link, f"--idle poll {flags}")
     # The queue is deep enough to last while a woken program waits for its turn on the daemon's core.
     depth = "" if "," in arguments else "--depth 64"
-    return sample_from(lab.run(place, bench_command(lab, f"bandwidth {SERVER_ADDRESS} --events {depth} {arguments}")))
+    return sample_from(
+        lab.run(place, bench_command(lab, f"bandwidth {SERVER_ADDRESS} --events {depth} {arguments}"))
+    )
 
 
 def forwarding_rate(lab: Lab, link: Link) -> Sample:
@@ -116,7 +122,9 @@ def system_calls(lab: Lab) -> Sample:
     daemon, place = loop_daemon(lab)
     totals = []
     for extra in (0, 1_000_000):
-        output = perftest(lab, daemon, place, f"ib_write_bw -s 8 -n {30_000 + extra} --noPeak", "strace -c -f -U calls")
+        output = perftest(
+            lab, daemon, place, f"ib_write_bw -s 8 -n {30_000 + extra} --noPeak", "strace -c -f -U calls"
+        )
         totals.append(find_numbers(r"^ *(\d+) total$", output)[0])
     return {"calls_per_million": max(totals[1] - totals[0], 0)}
 
@@ -127,7 +135,9 @@ def crowded(lab: Lab, program: str, core_count: int) -> Sample:
     daemon = lab.daemon(lab.host(cores[0]).on(*cores), "--port loop")
     count = round(lab.seconds * 10000) + 100
     output = perftest(lab, daemon, daemon.place, f"{program} -s 8 -n {count}")
-    p50_us, mean_us, p99_us = find_numbers(r"^ *8 +\d+ +[\d.]+ +[\d.]+ +([\d.]+)\s+([\d.]+)\s+[\d.]+\s+([\d.]+)", output)
+    p50_us, mean_us, p99_us = find_numbers(
+        r"^ *8 +\d+ +[\d.]+ +[\d.]+ +([\d.]+)\s+([\d.]+)\s+[\d.]+\s+([\d.]+)", output
+    )
     return {"p50_us": p50_us, "mean_us": mean_us, "p99_us": p99_us}
 
 
@@ -144,7 +154,9 @@ def held_connections(lab: Lab) -> Sample:
     # Traffic first, so that the frame pool's pages are not put down to the connections.
     lab.run(place, f"weft-bench bandwidth {SERVER_ADDRESS} --events --seconds 0.2")
     before = footprint(server.process.pid)
-    lab.start(place, f"weft-bench hold {SERVER_ADDRESS} --connections {HELD_CONNECTIONS} --seconds 600 --json").wait_for_text("}")
+    lab.start(
+        place, f"weft-bench hold {SERVER_ADDRESS} --connections {HELD_CONNECTIONS} --seconds 600 --json"
+    ).wait_for_text("}")
     time.sleep(1)
     private, descriptors, mappings = (now - then for now, then in zip(footprint(server.process.pid), before))
     return {
@@ -155,7 +167,9 @@ def held_connections(lab: Lab) -> Sample:
 
 
 def cpu_seconds(pid: int) -> float:
-    return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
+    return (
+        sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
+    )
 
 
 def idle_cost(lab: Lab) -> Sample:

@@ -1,8 +1,6 @@
 /* A treap whose priorities are hashes of the nodes' addresses. */
 #include "range_tree.h"
 
-// NOLINTBEGIN(misc-no-recursion): the depth is logarithmic
-
 static uint64_t priority(const struct range_node *node)
 {
     uint64_t bits = (uintptr_t)node * UINT64_C(0x9e3779b97f4a7c15);
@@ -70,8 +68,6 @@ static struct range_node *next_below(struct range_node *node, struct range range
     }
     return NULL;
 }
-
-// NOLINTEND(misc-no-recursion)
 
 void range_tree_insert(struct range_tree *tree, struct range_node *node)
 {

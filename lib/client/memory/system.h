@@ -65,7 +65,7 @@ static inline size_t page_bytes(void)
 
 static inline void *pointer_to(uintptr_t address)
 {
-    return (void *)address; // NOLINT(performance-no-int-to-ptr): verbs name memory by number
+    return (void *)address;
 }
 
 /* Readable and writable. Returns the address, or 0. */
