@@ -1,0 +1,1 @@
+test('base', executable('test-base', 'base_test.c', dependencies: [base, criterion]), suite: 'unit')
