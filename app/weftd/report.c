@@ -75,6 +75,7 @@ json_t *report_status(const struct daemon *daemon)
     json_object_set_new(status, "clients", number(stats.clients));
     json_object_set_new(status, "qps", number(stats.qps));
     json_object_set_new(status, "mrs", number(stats.mrs));
+    json_object_set_new(status, "listeners", number(stats.listeners));
     json_object_set_new(status, "connections", number(stats.connections));
     json_object_set_new(status, "placed_direct_bytes", number(stats.counters.placed_direct_bytes));
     json_object_set_new(status, "placed_indirect_bytes", number(stats.counters.placed_indirect_bytes));
@@ -105,6 +106,7 @@ static void add_metrics(struct stats_report *report)
     GAUGE(device, stats, cqs, "Completion queues");
     GAUGE(device, stats, mrs, "Memory regions");
     GAUGE(device, stats, registered_bytes, "Bytes in memory regions");
+    GAUGE(device, stats, listeners, "Listening rdma_cm ids");
     GAUGE(device, stats, connections, "Connection ends that a queue pair is using");
     GAUGE(device, stats, streams, "Connection ends, with those starting up or closing");
     GAUGE(device, stats, work_records, "Work requests taken and not finished");
