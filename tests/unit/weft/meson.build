@@ -1,0 +1,1 @@
+test('reports', executable('test_reports', 'test_reports.c', dependencies: [weft_command, criterion]), suite: 'unit')
