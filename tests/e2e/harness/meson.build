@@ -9,11 +9,9 @@ harness = declare_dependency(include_directories: harness_include, link_with: ha
 
 harness_verbs_lib = static_library('harness_verbs', 'connect.c', 'work.c',
     dependencies: [harness, verbs_headers, cm_headers])
-harness_verbs = disabler()
-if is_variable('libweft')
-    harness_verbs = declare_dependency(link_with: [harness_verbs_lib, libweft],
-        dependencies: [harness, verbs_headers, cm_headers])
-endif
+# The stock libraries come last, and serve only the calls that touch no object.
+harness_verbs = declare_dependency(link_with: [harness_verbs_lib, libweft],
+    dependencies: [harness, dependency('libibverbs'), dependency('librdmacm')])
 
 e2e_depends = []
 foreach name : ['weftd', 'weft', 'libweft']

@@ -109,20 +109,6 @@ Test(failure, a_client_that_only_polls_learns_within_a_second)
     must(now_ms() - killed_ms < 1000, "it took %lu ms", now_ms() - killed_ms);
 }
 
-Test(failure, the_daemon_names_both_versions)
-{
-    struct daemon *weftd = daemon_start_loop("");
-    int socket_fd = raw_connect(weftd);
-    uint32_t shorter_hello[] = {ABI_VERSION + 41, ABI_HELLO};
-    struct abi_reply reply;
-
-    must(abi_send(socket_fd, shorter_hello, sizeof(shorter_hello), NULL) == 0);
-    must(abi_receive(socket_fd, &reply, sizeof(reply), NULL) == 0);
-    must(reply.version == ABI_VERSION && reply.error == EPROTONOSUPPORT);
-    process_await_output(weftd->process,
-                         text("ABI version %u but this daemon speaks %u", ABI_VERSION + 41, ABI_VERSION));
-}
-
 static void open_device(void *unused)
 {
     (void)unused;

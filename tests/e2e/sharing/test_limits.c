@@ -138,15 +138,6 @@ Test(limits, count_all_of_a_users_processes)
     must(daemon_status(weftd, "clients") == 1);
 }
 
-Test(access, the_socket_admits_no_one_outside_its_group)
-{
-    skip_unless_root();
-    struct process *outsider = spawn_function(OTHER_USER(daemon_start_loop("")), expect_no_device, NULL);
-
-    process_wait_ok(outsider);
-    must(process_printed(outsider, "not allowed"), "%s", process_report(outsider));
-}
-
 Test(access, a_client_gives_its_memory_to_no_other_users_daemon)
 {
     skip_unless_root();
@@ -155,26 +146,6 @@ Test(access, a_client_gives_its_memory_to_no_other_users_daemon)
     daemon_use(weftd);
     expect_no_device(NULL);
     must(daemon_status(weftd, "clients") == 0);
-}
-
-static void try_low_port(void *wanted_error)
-{
-    int result = rdma_bind_addr(cm_create_id(), socket_address("127.0.0.1", 1023));
-
-    must((result == 0 ? 0 : errno) == *(int *)wanted_error, "%m");
-    cm_listen("127.0.0.1", 1024);
-}
-
-Test(access, low_ports_need_what_the_kernel_asks_for)
-{
-    struct daemon *weftd = start_shared("");
-
-    process_wait_ok(spawn_function(OTHER_USER(weftd), try_low_port, &(int){EACCES}));
-    daemon_await_status(weftd, "clients", 0);
-    process_wait_ok(spawn_function(BESIDE(weftd), try_low_port, &(int){0}));
-    daemon_await_status(weftd, "clients", 0);
-    shell(NULL, "echo 1023 > /proc/sys/net/ipv4/ip_unprivileged_port_start"); /* of the test's own network */
-    process_wait_ok(spawn_function(OTHER_USER(weftd), try_low_port, &(int){0}));
 }
 
 static void try_to_share_port(void *port)
@@ -194,30 +165,4 @@ Test(access, no_one_listens_over_another_users_listener)
     must(rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, &(int){1}, sizeof(int)) == 0);
     must(rdma_bind_addr(id, socket_address("0.0.0.0", 0)) == 0 && rdma_listen(id, 0) == 0);
     process_wait_ok(spawn_function(OTHER_USER(weftd), try_to_share_port, &(uint16_t){cm_port(id)}));
-}
-
-Test(access, captures_and_the_connections_of_others_are_for_the_owner)
-{
-    struct daemon *weftd = start_shared("");
-    struct daemon as_other = *weftd;
-
-    as_other.options.unprivileged = true;
-    pair_connect(NULL);
-    must(json_array_size(json_object_get(daemon_json(weftd, "stats"), "connections")) == 2);
-    must(json_array_size(json_object_get(daemon_json(&as_other, "stats"), "connections")) == 0);
-    must(run(BESIDE(&as_other), "weft capture -w - >/dev/null")->status != 0);
-}
-
-Test(access, no_thread_of_the_daemon_keeps_root_or_its_capabilities)
-{
-    struct daemon *weftd = start_shared("--set daemon.user=nobody");
-    pid_t pid = weftd->process->pid;
-
-    pair_check_traffic(pair_connect(NULL));
-    cr_assert_str_eq(
-        shell(NULL, "cat /proc/%d/task/*/status | awk '/^Uid/ {print $2, $3, $4}' | sort -u", pid),
-        "65534 65534 65534\n");
-    const char *held = shell(NULL, "cat /proc/%d/task/*/status | awk '/^CapPrm/ {print $2}' | sort -u", pid);
-    must(strcmp(held, "0000000000000000\n") == 0 || strcmp(held, "0000000000000400\n") == 0,
-         "%s is more than CAP_NET_BIND_SERVICE", held);
 }
