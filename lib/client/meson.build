@@ -9,11 +9,16 @@ client_sources = files(
 )
 client_include = include_directories('.')
 
+# Whatever the rest is built with, its last call has to become a jump.
+client_dlopen = static_library('client_dlopen', 'dlopen.c',
+    c_args: strict_args + ['-O2', '-fno-lto', '-fno-sanitize=all'])
+
 # The stock libraries stay behind Weft's, for the calls that touch no object: names, rates, rdma_getaddrinfo
 # and rsockets. A handle from dlopen() finds them there too.
 libweft = shared_library('weft', client_sources, client_memory_sources,
     c_args: strict_args + ['-ftls-model=initial-exec'] + cc.get_supported_arguments('-mprfchw'),
     dependencies: [abi, threads],
+    link_whole: client_dlopen,
     gnu_symbol_visibility: 'hidden',
     link_args: [
         '-Wl,--version-script=' + meson.current_source_dir() / 'version.map',
@@ -24,6 +29,9 @@ libweft = shared_library('weft', client_sources, client_memory_sources,
     link_depends: 'version.map',
     install: true,
 )
+
+# `weft run` puts these on the search path, for programs that dlopen() the unversioned names.
+subdir('weft')
 
 import('pkgconfig').generate(
     name: 'weft',

@@ -1,0 +1,6 @@
+stock_dir = '-DSTOCK_DIR="@0@"'.format(dependency('libibverbs').get_variable(pkgconfig: 'libdir'))
+hosts = declare_dependency(sources: 'hosts.c', include_directories: '.', dependencies: harness)
+opener = executable('opener', 'opener.c', dependencies: verbs_headers)
+
+test('programs', executable('test_programs', 'test_loading.c', 'test_programs.c',
+    c_args: stock_dir, dependencies: hosts), kwargs: e2e_test + {'depends': e2e_depends + [opener, client_links]})
