@@ -187,7 +187,8 @@ static struct abi_request draw_request(const struct raw_qp *qp, const struct raw
     else if (request.op == ABI_QP_CREATE)
         request.qp = (struct abi_qp_params){ring.offset, ring, ring, 1, 1, 1, draw_below(2), 0, 0};
     else if (request.op == ABI_QP_MODIFY)
-        request.modify = (struct abi_qp_modify){.mask = draw(), .attr = {draw_below(7), 0, qp->number}};
+        request.modify = (struct abi_qp_modify){
+            .mask = draw(), .attr = {.state = draw_below(7), .dest_qp_number = qp->number}};
     else if (request.op == ABI_ID_BIND || request.op == ABI_ID_RESOLVE_ADDR)
         request.route = (struct abi_route){
             .local = {here.addr, draw_below(2) * here.port}, .remote = here, .timeout_ms = 100};
