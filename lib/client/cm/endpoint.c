@@ -97,13 +97,9 @@ int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_
 
 void rdma_destroy_qp(struct rdma_cm_id *id)
 {
-    /* Under the registry, since the thread that fetches an event writes to the id's queue pair. */
-    registry_lock();
-    struct ibv_qp *qp = id->qp;
+    if (id->qp)
+        ibv_destroy_qp(id->qp);
     id->qp = NULL;
-    registry_unlock();
-    if (qp)
-        ibv_destroy_qp(qp);
     destroy_own_cqs(id);
 }
 

@@ -44,8 +44,6 @@ static void advance(struct id *id, const struct abi_event *raw)
     switch (raw->type) {
     case RDMA_CM_EVENT_ESTABLISHED:
         id->phase = ID_CONNECTED;
-        if (id->public.qp)
-            id->public.qp->state = IBV_QPS_RTS;
         id_set_route(id, &raw->route);
         break;
     case RDMA_CM_EVENT_ADDR_RESOLVED:
