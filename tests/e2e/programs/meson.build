@@ -4,3 +4,4 @@ opener = executable('opener', 'opener.c', dependencies: verbs_headers)
 
 test('programs', executable('test_programs', 'test_loading.c', 'test_programs.c',
     c_args: stock_dir, dependencies: hosts), kwargs: e2e_test + {'depends': e2e_depends + [opener, client_links]})
+test('lifetimes', executable('test_lifetimes', 'test_lifetimes.c', dependencies: harness_verbs), kwargs: e2e_test)
