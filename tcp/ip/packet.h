@@ -10,10 +10,6 @@
 #include <rte_mbuf.h>
 #include <rte_tcp.h>
 
-/* DPDK's headers silently redefine this as an int, which overflows at three seconds. */
-#undef NS_PER_S
-#define NS_PER_S (1000 * NS_PER_MS)
-
 #define ETHER_BYTES      14U
 #define VLAN_BYTES       4U
 #define IPV4_BYTES       20U

@@ -22,7 +22,8 @@ class KernelFlow:
         self.lab.start(self.receiver.place, "iperf3 --server --one-off").wait_for_tcp_listener(5201)
         timing = f"--omit {round(seconds / WARM_UP_DIVISOR)} --time {seconds}"
         return self.lab.start(
-            self.sender.place, f"iperf3 --client {self.receiver.address} --congestion {self.congestion} {timing} --json"
+            self.sender.place,
+            f"iperf3 --client {self.receiver.address} --congestion {self.congestion} {timing} --json",
         )
 
     @staticmethod
@@ -32,7 +33,9 @@ class KernelFlow:
     def round_trip_p999_us(self, seconds: int) -> float:
         flags = f"--tcp -i {self.receiver.address}"
         self.lab.start(self.receiver.place, f"sockperf server {flags}").wait_for_tcp_listener(11111)
-        output = self.lab.run(self.sender.place, f"sockperf ping-pong {flags} -m {MESSAGE_BYTES} -t {seconds} --full-rtt")
+        output = self.lab.run(
+            self.sender.place, f"sockperf ping-pong {flags} -m {MESSAGE_BYTES} -t {seconds} --full-rtt"
+        )
         return find_numbers(r"percentile 99.900 = *([\d.]+)", output)[0]
 
 

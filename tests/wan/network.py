@@ -36,11 +36,15 @@ class Network:
         if path.lost_per_mille:
             self.add_loss(path.lost_per_mille)
         if path.rtt_us:
-            self.add_delay("forth", RECEIVERS, 1, f"{path.rtt_us // 2} {path.late_per_mille} {path.late_by_us}")
+            self.add_delay(
+                "forth", RECEIVERS, 1, f"{path.rtt_us // 2} {path.late_per_mille} {path.late_by_us}"
+            )
             self.add_delay("back", SENDERS, 2, f"{path.rtt_us // 2} 0 0")
         if path.mbit_per_s:
             queue_bytes = max(path.mbit_per_s * path.rtt_us // 8, QUEUE_MIN_BYTES)
-            self.configure(f"tc qdisc add dev forth root tbf rate {path.mbit_per_s}mbit burst 32k limit {queue_bytes}")
+            self.configure(
+                f"tc qdisc add dev forth root tbf rate {path.mbit_per_s}mbit burst 32k limit {queue_bytes}"
+            )
 
     def namespace(self) -> Place:
         return self.lab.host(self.lab.cores.server).on(*self.lab.anywhere.cores)
@@ -56,7 +60,9 @@ class Network:
             f"jhash meta mark mod 1000 seed {seed} < {per_mille} drop;"
             for seed, side in enumerate((SENDERS, RECEIVERS), 1)
         )
-        self.configure(f"nft 'table ip wan {{ chain loss {{ type filter hook forward priority 0; {rules} }}; }}'")
+        self.configure(
+            f"nft 'table ip wan {{ chain loss {{ type filter hook forward priority 0; {rules} }}; }}'"
+        )
 
     def add_delay(self, name: str, toward: str, table: int, settings: str) -> None:
         line = self.lab.start(self.router, f"{self.lab.build}/tests/wan/delay-line {name} {settings}")
@@ -89,5 +95,7 @@ class Network:
 
     def weft_host(self, side: str, flags: str) -> Host:
         place, subnet = self.attach(side)
-        daemon = self.lab.daemon(place, f"--port packet:{INTERFACE} --addr {subnet}.2/24 --gateway {subnet}.1 {flags}")
+        daemon = self.lab.daemon(
+            place, f"--port packet:{INTERFACE} --addr {subnet}.2/24 --gateway {subnet}.1 {flags}"
+        )
         return Host(daemon.place, f"{subnet}.2", daemon)

@@ -8,7 +8,7 @@
 
 #define US NS_PER_US
 #define MS NS_PER_MS
-#define S  (1000 * MS)
+#define S  NS_PER_S
 
 #define START_NS    (1000 * S)
 #define LISTEN_PORT 7000
