@@ -183,7 +183,7 @@ int rdma_get_request(struct rdma_cm_id *listen, struct rdma_cm_id **id)
     struct id *listener = id_of(listen);
     int error = listener->synchronous && listener->phase == ID_LISTENING ? id_await_event(listener) : EINVAL;
 
-    if (!error && listen->event->event != RDMA_CM_EVENT_CONNECT_REQUEST)
+    if (!error && !(listen->event && listen->event->event == RDMA_CM_EVENT_CONNECT_REQUEST))
         error = EINVAL;
     if (error)
         return result_minus_one(error);
