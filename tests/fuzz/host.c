@@ -1,0 +1,215 @@
+#include "host.h"
+
+#include <rte_mbuf.h>
+#include <sanitizer/asan_interface.h>
+#include <stdlib.h>
+
+static void emit(void *context, enum tcp_route route, struct rte_mbuf **frames, uint32_t count)
+{
+    struct host *host = context;
+
+    if (route == TCP_ROUTE_WIRE)
+        station_send(&host->station, frames, count);
+    else
+        rte_pktmbuf_free_bulk(frames, count);
+}
+
+static bool listening(void *context, const struct ip_endpoint *local)
+{
+    (void)context;
+    return local->port == HOST_PORT;
+}
+
+static void connected(void *owner)
+{
+    struct host *host = owner;
+
+    host->open = true;
+    host->received_bytes = 0;
+    tcp_offer_ahead(host->conn, host->takes_ahead);
+}
+
+static void *accepted(void *context, struct tcp_conn *conn)
+{
+    struct host *host = context;
+
+    if (host->conn)
+        return NULL;
+    host->conn = conn;
+    connected(host);
+    return host;
+}
+
+static void keep(struct host *host, uint64_t offset, struct span bytes)
+{
+    if (offset + bytes.length <= HOST_STREAM_BYTES)
+        memcpy(host->stream + offset, bytes.data, bytes.length);
+}
+
+static uint32_t received(void *owner, const struct span *spans, uint32_t count)
+{
+    struct host *host = owner;
+    uint32_t taken = 0;
+
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t length = MIN(spans[i].length, host->appetite - taken);
+
+        REQUIRE(host->station.world, spans[i].length > 0, "an empty span");
+        keep(host, host->received_bytes + taken, (struct span){spans[i].data, length});
+        taken += length;
+    }
+    host->appetite -= taken;
+    host->received_bytes += taken;
+    return taken;
+}
+
+static void acked(void *owner)
+{
+    struct host *host = owner;
+
+    REQUIRE(host->station.world, tcp_acked_bytes(host->conn) <= tcp_committed_bytes(host->conn),
+            "bytes were acknowledged that were never sent");
+}
+
+static void ignore(void *owner)
+{
+    (void)owner;
+}
+
+static void closed(void *owner, int error)
+{
+    struct host *host = owner;
+
+    (void)error;
+    host->conn = NULL;
+    host->open = false;
+}
+
+static uint64_t arrived_ahead(void *owner, uint64_t offset, struct span payload)
+{
+    keep(owner, offset, payload);
+    return offset;
+}
+
+static void skipped(void *owner, uint32_t length, uint64_t receipt)
+{
+    struct host *host = owner;
+
+    REQUIRE(host->station.world, receipt == host->received_bytes, "a segment was skipped out of its turn");
+    host->received_bytes += length;
+}
+
+static void take_turn(struct event *event)
+{
+    struct host *host = CONTAINER_OF(event, struct host, turn);
+    struct world *world = host->station.world;
+
+    tcp_advance(host->stack, world->now_ns);
+    tcp_flush(host->stack);
+    world_schedule(world, &host->turn, MAX(tcp_next_deadline_ns(host->stack), world->now_ns + NS_PER_US));
+}
+
+void host_touch(struct host *host)
+{
+    tcp_advance(host->stack, host->station.world->now_ns);
+    world_schedule(host->station.world, &host->turn, 0);
+}
+
+/* AddressSanitizer does not know where a frame ends, unless it is told. */
+static void receive(struct station *station, struct rte_mbuf *frame)
+{
+    struct host *host = CONTAINER_OF(station, struct host, station);
+    const uint8_t *end = rte_pktmbuf_mtod_offset(frame, uint8_t *, frame->data_len);
+    struct rte_mbuf *burst[] = {frame};
+
+    host_touch(host);
+    rte_mbuf_refcnt_update(frame, 1);
+    ASAN_POISON_MEMORY_REGION(end, rte_pktmbuf_tailroom(frame));
+    tcp_steer_frame(frame, 3);
+    tcp_input(host->stack, TCP_ROUTE_WIRE, burst, 1);
+    ASAN_UNPOISON_MEMORY_REGION(end, rte_pktmbuf_tailroom(frame));
+    rte_pktmbuf_free(frame);
+}
+
+void host_open(struct host *host, struct world *world, struct tcp_config config)
+{
+    static const struct tcp_callbacks callbacks = {
+        .emit = emit,
+        .listening = listening,
+        .accepted = accepted,
+        .connected = connected,
+        .received = received,
+        .acked = acked,
+        .finished = ignore,
+        .closed = closed,
+        .writable = ignore,
+        .window_changed = ignore,
+        .arrived_ahead = arrived_ahead,
+        .skipped = skipped,
+    };
+
+    *host = (struct host){
+        .station = {.receive = receive, .path.delay_ns = 5 * NS_PER_US},
+        .turn.fire = take_turn,
+        .appetite = UINT32_MAX,
+        .stream = malloc(HOST_STREAM_BYTES),
+    };
+    config.connections_max = 8;
+    station_attach(&host->station, world, &config);
+    host->stack = tcp_stack_create(&(struct tcp_stack_params){
+        .config = &config,
+        .callbacks = &callbacks,
+        .context = host,
+        .frames = world->frames,
+        .frames_budget = 256,
+        .now_ns = world->now_ns,
+    });
+    REQUIRE(world, host->stream && host->stack, "cannot create a stack");
+}
+
+void host_close(struct host *host)
+{
+    world_cancel(host->station.world, &host->turn);
+    tcp_stack_destroy(host->stack);
+    station_detach(&host->station);
+    free(host->stream);
+}
+
+void host_connect(struct host *host, const struct ip_addr *address)
+{
+    const struct station *station = &host->station;
+    struct ip_endpoint local = {ip_addr_is_v4(address) ? station->address_v4 : station->address_v6,
+                                HOST_PORT};
+
+    host_touch(host);
+    if (!host->conn)
+        tcp_connect(host->stack, &local, &(struct ip_endpoint){*address, HOST_PORT}, 0, host, &host->conn);
+}
+
+uint32_t host_send(struct host *host, const uint8_t *bytes, uint32_t length)
+{
+    uint32_t room;
+
+    host_touch(host);
+
+    uint8_t *payload = host->open ? tcp_segment_begin(host->conn, &room) : NULL;
+    if (!payload)
+        return 0;
+    length = MIN(length, room);
+    memcpy(payload, bytes, length);
+    tcp_segment_commit(host->conn, length);
+    tcp_drained(host->conn, length % 2);
+    return length;
+}
+
+void host_shut(struct host *host, bool reset)
+{
+    host_touch(host);
+    if (host->conn && reset) {
+        tcp_abort(host->conn);
+        host->conn = NULL;
+    } else if (host->open) {
+        tcp_close(host->conn);
+    }
+    host->open = false;
+}
