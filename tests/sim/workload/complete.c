@@ -158,6 +158,7 @@ void receive_completed(struct end *end, const struct abi_completion *completion)
     if (completion->status == IBV_WC_SUCCESS) {
         check_delivery(end, receive, completion);
     } else {
+        end_excuse_unreachable(end);
         END_REQUIRE(end,
                     end->connection->doomed || (completion->status == IBV_WC_WR_FLUSH_ERR &&
                                                 MAX(end->phase, end->peer->phase) >= PHASE_CLOSING),

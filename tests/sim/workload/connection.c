@@ -92,6 +92,12 @@ void connection_doom(struct connection *connection)
     program_wake(connection->ends[1].program, 0);
 }
 
+void end_excuse_unreachable(struct end *end)
+{
+    if (end->active && end->phase == PHASE_CONNECTING && node_stats(end->program->node).tcp.ip_unresolved > 0)
+        connection_doom(end->connection);
+}
+
 static bool has_finished_work(const struct end *end)
 {
     return end->retired == end->work_count;
@@ -220,6 +226,7 @@ void connection_event(struct program *program, const struct abi_event *event)
         end_hang_up(end);
         break;
     default:
+        end_excuse_unreachable(end);
         END_REQUIRE(end, end->connection->doomed && end->phase == PHASE_CONNECTING,
                     "event %u with status %d in phase %u", event->type, event->status, end->phase);
         abandon(end);
