@@ -37,17 +37,17 @@ bool tcp_ack_predates(const struct tcp_conn *conn, const struct tcp_header *head
 static void sample_rate(struct tcp_conn *conn, const struct delivery *delivery, struct ack_sample *sample)
 {
     struct rate *rate = &conn->rate;
-    const struct sent *latest = &delivery->latest;
+    const struct rate_stamp *latest = &delivery->latest_stamp;
     uint32_t now_tick = tcp_tick(conn->stack->now_ns);
 
     rate->delivered += delivery->bytes;
     rate->delivered_tick = now_tick;
     if (seq_after(rate->delivered, rate->app_limited_until))
         rate->is_app_limited = false;
-    if (!latest->sent_ns)
+    if (!delivery->latest_sent_ns)
         return;
-    rate->first_sent_tick = tcp_tick(latest->sent_ns);
-    sample->is_app_limited = latest->is_app_limited;
+    rate->first_sent_tick = tcp_tick(delivery->latest_sent_ns);
+    sample->is_app_limited = delivery->is_app_limited;
     sample->starts_round = !seq_before(latest->delivered, rate->round_delivered);
     if (sample->starts_round) {
         rate->round_delivered = rate->delivered;
@@ -139,7 +139,7 @@ static void control_congestion(struct tcp_conn *conn, struct ack_event *event, b
 
     /* Time spent behind a closed window says nothing of the path. */
     if (UNLIKELY(was_window_closed)) {
-        delivery->latest.sent_ns = 0;
+        delivery->latest_sent_ns = 0;
     } else if (delivery->first_try_sent_ns && !delivery->covers_resent) {
         sample.rtt_ns = tcp_age_ns(conn, delivery->first_try_sent_ns);
         tcp_rtt_sample(conn, sample.rtt_ns);

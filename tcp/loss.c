@@ -16,7 +16,7 @@ void tcp_rack_update(struct tcp_conn *conn, const struct ack_event *event)
 {
     struct recovery *recovery = &conn->recovery;
     const struct delivery *delivery = &event->delivery;
-    uint64_t sent_ns = delivery->latest.sent_ns;
+    uint64_t sent_ns = delivery->latest_sent_ns;
 
     if (delivery->was_overtaken)
         recovery->has_seen_reordering = true;

@@ -36,8 +36,9 @@ static inline void dispatch(struct tcp_stack *stack, struct path *path, const st
         neighbour_send(stack, path, &flow->remote, frame);
 }
 
-static void send_control_in(struct tcp_stack *stack, struct path *path, const struct flow *flow,
-                            const struct tcp_header *header, struct rte_mbuf *frame)
+static __rte_always_inline void send_control_in(struct tcp_stack *stack, struct path *path,
+                                                const struct flow *flow, const struct tcp_header *header,
+                                                struct rte_mbuf *frame)
 {
     uint8_t *l4 = path_open(path, frame);
     uint32_t header_bytes = header->has_timestamp ? TCP_HEADER_BYTES + TIMESTAMP_BYTES : TCP_HEADER_BYTES;

@@ -67,8 +67,11 @@ static void note_delivered(const struct tcp_conn *conn, const struct tcp_header 
         if (tcp_ack_predates(conn, header, sent->sent_ns, seq_before(sent->seq, header->ack)))
             return;
     }
-    if (sent->sent_ns > delivery->latest.sent_ns)
-        delivery->latest = *sent;
+    if (sent->sent_ns > delivery->latest_sent_ns) {
+        delivery->latest_sent_ns = sent->sent_ns;
+        delivery->latest_stamp = sent->stamp;
+        delivery->is_app_limited = sent->is_app_limited;
+    }
 }
 
 /* The peer acknowledged the front of a segment. */

@@ -13,6 +13,11 @@ enum sent_state {
     SENT_SACKED,
 };
 
+/* How delivery stood when a segment was sent. */
+struct rate_stamp {
+    uint32_t delivered, delivered_tick, first_sent_tick;
+};
+
 struct sent {
     STAILQ_ENTRY(sent) link;
     union {
@@ -24,8 +29,7 @@ struct sent {
     uint32_t seq;
     uint16_t length;
     uint16_t offset; /* of the payload in the frame's buffer */
-    /* How delivery stood when it was sent. */
-    uint32_t delivered, delivered_tick, first_sent_tick;
+    struct rate_stamp stamp;
     uint8_t state; /* enum sent_state */
     uint8_t transmissions;
     bool owns_frame; /* the last of the segments that were cut from it */
@@ -48,11 +52,13 @@ struct scoreboard {
 
 /* What an acknowledgement newly delivered. */
 struct delivery {
+    uint64_t latest_sent_ns;    /* of the segment that was sent last; 0 if there is none */
+    uint64_t first_try_sent_ns; /* the same, among those that were sent only once */
+    struct rate_stamp latest_stamp;
     uint32_t bytes;
-    uint64_t first_try_sent_ns; /* the latest of those that were sent only once; 0 if there is none */
+    bool is_app_limited;
     bool was_overtaken;
     bool covers_resent;
-    struct sent latest; /* a copy of the one sent last; sent_ns is 0 if there is none */
 };
 
 static inline uint32_t sent_end(const struct sent *sent)

@@ -85,15 +85,12 @@ uint32_t tcp_write_control_options(uint8_t *options, const struct tcp_header *he
 static inline void tcp_write_header(uint8_t *l4, const struct flow *flow, const struct tcp_header *header,
                                     uint32_t header_bytes)
 {
-    *(struct rte_tcp_hdr *)(void *)l4 = (struct rte_tcp_hdr){
-        .src_port = rte_cpu_to_be_16(flow->local_port),
-        .dst_port = rte_cpu_to_be_16(flow->remote_port),
-        .sent_seq = rte_cpu_to_be_32(header->seq),
-        .recv_ack = rte_cpu_to_be_32(header->ack),
-        .data_off = (uint8_t)(header_bytes << 2),
-        .tcp_flags = header->flags,
-        .rx_win = rte_cpu_to_be_16(header->window),
-    };
+    store_be32(l4, (uint32_t)flow->local_port << 16 | flow->remote_port);
+    store_be32(l4 + offsetof(struct rte_tcp_hdr, sent_seq), header->seq);
+    store_be32(l4 + offsetof(struct rte_tcp_hdr, recv_ack), header->ack);
+    store_be32(l4 + offsetof(struct rte_tcp_hdr, data_off),
+               header_bytes << 26 | (uint32_t)header->flags << 16 | header->window);
+    store_be32(l4 + offsetof(struct rte_tcp_hdr, cksum), 0);
     if (header->has_timestamp) {
         store_be32(l4 + TCP_HEADER_BYTES, TIMESTAMP_PREFIX);
         store_be32(l4 + TCP_HEADER_BYTES + 4, header->ts_value);

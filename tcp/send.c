@@ -34,9 +34,7 @@ static void stamp_for_rate(struct tcp_conn *conn, struct sent *sent)
 
     if (conn->snd.una == conn->snd.nxt)
         rate->first_sent_tick = rate->delivered_tick = tcp_tick(conn->stack->now_ns);
-    sent->delivered = rate->delivered;
-    sent->delivered_tick = rate->delivered_tick;
-    sent->first_sent_tick = rate->first_sent_tick;
+    sent->stamp = (struct rate_stamp){rate->delivered, rate->delivered_tick, rate->first_sent_tick};
     sent->is_app_limited = rate->is_app_limited;
 }
 

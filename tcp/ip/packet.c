@@ -32,8 +32,8 @@ static enum packet_kind parse_ipv4(struct packet *packet, uint32_t available)
     if (ip->fragment_offset & RTE_BE16(RTE_IPV4_HDR_MF_FLAG | RTE_IPV4_HDR_OFFSET_MASK))
         return PACKET_FRAGMENT;
     locate_l4(packet, header_bytes, total_bytes - header_bytes);
-    packet->source = ip_addr_from_v4(ip->src_addr);
-    packet->destination = ip_addr_from_v4(ip->dst_addr);
+    packet->source = load_ipv4(packet->l3 + offsetof(struct rte_ipv4_hdr, src_addr));
+    packet->destination = load_ipv4(packet->l3 + offsetof(struct rte_ipv4_hdr, dst_addr));
     packet->protocol = ip->next_proto_id;
     packet->traffic_class = ip->type_of_service;
     packet->hop_limit = ip->time_to_live;

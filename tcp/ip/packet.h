@@ -90,12 +90,17 @@ static inline void store_be32(uint8_t *bytes, uint32_t value)
     memcpy(bytes, &wire, sizeof(wire));
 }
 
+/* Built in one register: an address stored in parts and then loaded whole stalls the CPU. */
 static inline struct ip_addr load_ipv4(const void *bytes)
 {
-    in_addr_t address;
+    in_addr_t v4;
+    struct ip_addr address;
 
-    memcpy(&address, bytes, sizeof(address));
-    return ip_addr_from_v4(address);
+    memcpy(&v4, bytes, sizeof(v4));
+    uint32_t __attribute__((vector_size(sizeof(address)))) words = {0, 0, RTE_BE32(0xffff), v4};
+
+    memcpy(&address, &words, sizeof(address));
+    return address;
 }
 
 static inline struct ip_addr load_ipv6(const void *bytes)
