@@ -71,14 +71,14 @@ struct rnic_core *core_create(struct rnic *rnic, const struct rnic_params *param
     if (!core->stage || !core->tcp || !pool_init(&core->works, sizeof(struct work), WORKS_MAX) ||
         !pool_init(&core->streams, sizeof(struct stream), rnic->config.tcp.connections_max) ||
         !pool_init(&core->spills, MPA_FPDU_BYTES_MAX, SPILLS_MAX)) {
-        core_destroy(core);
+        core_free(core);
         return NULL;
     }
     core->timers = tcp_timers(core->tcp);
     return core;
 }
 
-void core_destroy(struct rnic_core *core)
+void core_free(struct rnic_core *core)
 {
     stream_forget_all(core);
     if (core->tcp)

@@ -55,7 +55,7 @@ struct rnic_core {
 };
 
 struct rnic_core *core_create(struct rnic *rnic, const struct rnic_params *params, uint32_t index);
-void core_destroy(struct rnic_core *core);
+void core_free(struct rnic_core *core);
 
 /* For the control thread. Borrowing brings the core's clock up to date, so timers may fire. These nest. */
 void core_borrow(struct rnic_core *core);

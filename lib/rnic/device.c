@@ -72,7 +72,7 @@ struct rnic *rnic_create(const struct rnic_params *params)
 void rnic_destroy(struct rnic *rnic)
 {
     for (uint32_t i = 0; i < rnic->core_count; i++)
-        core_destroy(rnic->cores[i]);
+        core_free(rnic->cores[i]);
     port_space_free(&rnic->ports);
     name_table_free(&rnic->qps);
     free(rnic);
