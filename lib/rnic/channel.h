@@ -31,7 +31,7 @@ void source_attach(struct event_source *source, struct rnic_client *client, uint
 uint32_t source_channel(const struct event_source *source);
 void source_detach(struct event_source *source, struct call *call);
 void source_move(struct event_source *source, struct call *call, uint32_t handle);
-void source_raise(struct event_source *source, const struct abi_event *event);
+void source_raise(struct event_source *source, const struct abi_event *body);
 void source_raise_async(struct event_source *source, enum ibv_event_type type, uint32_t handle);
 /* Writes a queue's handle to a completion channel. False if the channel is full. */
 bool source_notify(const struct event_source *source, uint32_t handle);

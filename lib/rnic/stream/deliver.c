@@ -340,7 +340,7 @@ static enum delivery on_request(struct segment *segment, const union wire_rdmap_
 static enum delivery on_body(struct segment *segment)
 {
     uint32_t length = MIN(segment->payload.left, (uint32_t)sizeof(union wire_rdmap_body));
-    union wire_rdmap_body body;
+    union wire_rdmap_body body = {.atomic = {0}};
 
     if (!place_flush(segment->stream))
         return DELIVERY_REFUSED;

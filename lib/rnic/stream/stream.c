@@ -287,13 +287,12 @@ bool stream_say_message(struct stream *stream, struct ddp_header header, const v
 
 void stream_free_dead(struct rnic_core *core)
 {
-    struct stream *stream;
-
-    while ((stream = LIST_FIRST(&core->dead_streams))) {
-        LIST_REMOVE(stream, link);
+    for (struct stream *stream = LIST_FIRST(&core->dead_streams), *next; stream; stream = next) {
+        next = LIST_NEXT(stream, link);
         free(stream->outbox);
         pool_put(&core->streams, stream);
     }
+    LIST_INIT(&core->dead_streams);
 }
 
 void stream_forget_all(struct rnic_core *core)

@@ -103,4 +103,4 @@ void stream_on_finished(void *owner);
 void stream_on_closed(void *owner, int error);
 void stream_on_writable(void *owner);
 uint64_t stream_on_arrived_ahead(void *owner, uint64_t offset, struct span payload);
-void stream_on_skipped(void *owner, uint32_t length, uint64_t receipt);
+void stream_on_skipped(void *owner, uint32_t length, uint64_t bits);

@@ -123,7 +123,7 @@ struct abi_qp_attr {
     uint32_t access;
     uint32_t dest_qp_number;
     uint32_t rq_psn, sq_psn;
-    struct ip_addr dest_gid; /* all zeros for this daemon */
+    struct ip_addr dest_gid;   /* all zeros for this daemon */
     struct ip_addr source_gid; /* the entry at sgid_index */
     uint8_t traffic_class;
     uint8_t max_rd_atomic, max_dest_rd_atomic;

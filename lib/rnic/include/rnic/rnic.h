@@ -98,7 +98,7 @@ struct rnic_identity {
  */
 int rnic_client_open(struct rnic *rnic, const struct rnic_identity *identity, const struct abi_fds *passed,
                      struct abi_reply *reply, struct abi_fds *returned, uint64_t now_ns,
-                     struct rnic_client **client);
+                     struct rnic_client **opened);
 /* Answers any other request, filling in all of reply. The caller closes both sets of descriptors afterwards.
  */
 void rnic_client_request(struct rnic_client *client, const struct abi_request *request,
