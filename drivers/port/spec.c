@@ -4,7 +4,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/un.h>
 
 #include <rte_pci.h>
 
@@ -56,7 +55,6 @@ static bool check_name(const char *what, const char *name, size_t length_max, co
 static bool parse_target(const char *target, struct port_spec *spec, struct port_error *error)
 {
     struct rte_pci_addr address;
-    struct sockaddr_un socket_address;
 
     switch (spec->kind) {
     case PORT_MEMIF:
@@ -64,7 +62,7 @@ static bool parse_target(const char *target, struct port_spec *spec, struct port
         target = after_word(target, spec->memif_server ? "server" : "client");
         if (!target)
             return port_fail(error, "write memif:server:PATH or memif:client:PATH");
-        if (!check_name("socket's path", target, sizeof(socket_address.sun_path) - 1, ",=[]", error))
+        if (!check_name("socket's path", target, PORT_MEMIF_PATH_MAX, ",=[]", error))
             return false;
         break;
     case PORT_PCI:

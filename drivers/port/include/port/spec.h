@@ -4,9 +4,10 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define PORT_TARGET_BYTES 256
-#define PORT_MTU_MIN      576U
-#define PORT_MTU_MAX      9216U
+#define PORT_TARGET_BYTES   256
+#define PORT_MEMIF_PATH_MAX 102 /* leaves room in a socket address for a suffix */
+#define PORT_MTU_MIN        576U
+#define PORT_MTU_MAX        9216U
 
 enum port_kind {
     PORT_LOOP,

@@ -1,0 +1,155 @@
+/* Makes the companion's interface. */
+#include "companion.h"
+
+#include <fcntl.h>
+#include <net/if_arp.h>
+#include <sys/ioctl.h>
+
+#include <linux/if_tun.h>
+#include <netlink/route/addr.h>
+#include <netlink/route/link.h>
+#include <netlink/route/link/inet6.h>
+#include <netlink/route/route.h>
+
+#include <port/netdev.h>
+
+/* Behind any default route that the host has of its own. */
+#define GATEWAY_METRIC 100000U
+
+static int make_tap(struct companion *companion)
+{
+    struct ifreq request = {.ifr_name = "weft%d", .ifr_flags = IFF_TAP | IFF_NO_PI};
+
+    companion->fd = open("/dev/net/tun", O_RDWR | O_CLOEXEC | O_NONBLOCK);
+    if (companion->fd < 0 || ioctl(companion->fd, TUNSETIFF, &request) != 0)
+        return errno == EACCES || errno == ENOENT || errno == ENODEV ? EPERM : errno;
+    memcpy(companion->name, request.ifr_name, sizeof(companion->name));
+    companion->ifindex = if_nametoindex(companion->name);
+    return 0;
+}
+
+/* Weft would know nothing of an address that the kernel made up. It fails only where there is no IPv6. */
+static void forbid_automatic_addresses(struct nl_sock *netlink, const struct companion *companion)
+{
+    struct rtnl_link *link = rtnl_link_alloc();
+
+    if (!link)
+        return;
+    rtnl_link_set_ifindex(link, (int)companion->ifindex);
+    rtnl_link_inet6_set_addr_gen_mode(link, IN6_ADDR_GEN_MODE_NONE);
+    rtnl_link_change(netlink, link, link, 0);
+    rtnl_link_put(link);
+}
+
+static int bring_up(const struct companion *companion, const struct tcp_config *config)
+{
+    struct ifreq mac = {.ifr_hwaddr.sa_family = ARPHRD_ETHER};
+    uint32_t before;
+
+    /* It speaks only for its own addresses, and hears peers that the host would answer by another way. */
+    netdev_raise_ipv4_conf(companion->name, NETDEV_ARP_IGNORE, 1, &before);
+    netdev_raise_ipv4_conf(companion->name, NETDEV_ARP_ANNOUNCE, 2, &before);
+    netdev_raise_ipv4_conf(companion->name, NETDEV_RP_FILTER, 2, &before);
+    memcpy(mac.ifr_hwaddr.sa_data, config->mac, sizeof(config->mac));
+    int code = netdev_ioctl(companion->name, SIOCSIFHWADDR, &mac);
+    if (code == 0)
+        code = netdev_ioctl(companion->name, SIOCSIFMTU, &(struct ifreq){.ifr_mtu = config->mtu});
+    if (code == 0)
+        code =
+            netdev_ioctl(companion->name, SIOCSIFFLAGS, &(struct ifreq){.ifr_flags = IFF_UP | IFF_MULTICAST});
+    return code;
+}
+
+static struct nl_addr *netlink_address(const struct ip_addr *addr, int prefix_length)
+{
+    struct nl_addr *address = ip_addr_is_v4(addr) ? nl_addr_build(AF_INET, &addr->bytes[12], 4)
+                                                  : nl_addr_build(AF_INET6, addr->bytes, sizeof(addr->bytes));
+
+    if (address)
+        nl_addr_set_prefixlen(address, prefix_length);
+    return address;
+}
+
+/* These two return libnl's codes. */
+static int add_address(struct nl_sock *netlink, unsigned int ifindex, const struct ip_prefix *prefix)
+{
+    struct nl_addr *local = netlink_address(&prefix->addr, prefix->length);
+    struct rtnl_addr *address = rtnl_addr_alloc();
+    int code = -NLE_NOMEM;
+
+    if (local && address) {
+        rtnl_addr_set_ifindex(address, (int)ifindex);
+        rtnl_addr_set_local(address, local);
+        rtnl_addr_set_flags(address, IFA_F_NODAD);
+        code = rtnl_addr_add(netlink, address, NLM_F_REPLACE);
+    }
+    rtnl_addr_put(address);
+    nl_addr_put(local);
+    return code;
+}
+
+static int add_default_route(struct nl_sock *netlink, unsigned int ifindex, const struct ip_addr *gateway)
+{
+    struct ip_addr any = ip_addr_is_v4(gateway) ? ip_addr_from_v4(0) : (struct ip_addr){0};
+    struct nl_addr *destination = netlink_address(&any, 0);
+    struct nl_addr *via = netlink_address(gateway, 0);
+    struct rtnl_route *route = rtnl_route_alloc();
+    struct rtnl_nexthop *hop = destination && via && route ? rtnl_route_nh_alloc() : NULL;
+    int code = -NLE_NOMEM;
+
+    if (hop) {
+        rtnl_route_nh_set_ifindex(hop, (int)ifindex);
+        rtnl_route_nh_set_gateway(hop, via);
+        rtnl_route_add_nexthop(route, hop);
+        rtnl_route_set_dst(route, destination);
+        rtnl_route_set_priority(route, GATEWAY_METRIC + ifindex);
+        code = rtnl_route_add(netlink, route, 0);
+    }
+    rtnl_route_put(route);
+    nl_addr_put(via);
+    nl_addr_put(destination);
+    return code;
+}
+
+static bool configure(struct nl_sock *netlink, const struct companion *companion,
+                      const struct tcp_config *config, struct port_error *error)
+{
+    const struct ip_addr *gateways[] = {&config->gateway_v4, &config->gateway_v6};
+    char text[IP_ADDR_TEXT_BYTES];
+
+    forbid_automatic_addresses(netlink, companion);
+    int code = bring_up(companion, config);
+    if (code != 0)
+        return port_fail(error, "cannot bring up %s: %s", companion->name, strerror(code));
+    for (uint32_t i = 0; i < config->address_count; i++) {
+        code = add_address(netlink, companion->ifindex, &config->addresses[i]);
+        if (code != 0)
+            return port_fail(error, "cannot give %s to the kernel on %s: %s",
+                             ip_addr_format(&config->addresses[i].addr, text), companion->name,
+                             nl_geterror(code));
+    }
+    for (size_t i = 0; i < ARRAY_COUNT(gateways); i++) {
+        code = ip_addr_is_any(gateways[i]) ? 0 : add_default_route(netlink, companion->ifindex, gateways[i]);
+        if (code != 0)
+            return port_fail(error, "cannot route through %s on %s: %s; is it inside one of the prefixes?",
+                             ip_addr_format(gateways[i], text), companion->name, nl_geterror(code));
+    }
+    return true;
+}
+
+int companion_create_interface(struct companion *companion, const struct tcp_config *config,
+                               struct port_error *error)
+{
+    int code = make_tap(companion);
+
+    if (code != 0) {
+        port_fail(error, "cannot make the kernel's tap interface: %s", strerror(code));
+        return code;
+    }
+    struct nl_sock *netlink = nl_socket_alloc();
+    bool done = netlink && nl_connect(netlink, NETLINK_ROUTE) == 0
+                    ? configure(netlink, companion, config, error)
+                    : port_fail(error, "cannot open a netlink socket");
+    nl_socket_free(netlink);
+    return done ? 0 : EINVAL;
+}

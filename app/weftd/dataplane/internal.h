@@ -1,0 +1,100 @@
+/* What the control thread and the cores share. */
+#pragma once
+
+#include "dataplane.h"
+
+#include <port/port.h>
+
+#include "backlog.h"
+#include "handoff.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+struct capture;
+struct companion;
+
+struct core_counters {
+#define X(name, help) uint64_t name;
+    DATAPLANE_COUNTERS(X)
+#undef X
+};
+
+struct core {
+    /* For whoever holds the rnic's core. */
+    _Alignas(CACHE_LINE_BYTES) struct dataplane *dataplane;
+    struct rnic_core *rnic;
+    struct port *port;
+    uint16_t index;
+    uint16_t core_count;
+    uint16_t tx_queue;
+    bool loops_through_port; /* local frames go round the loop port's queue */
+    bool port_stalled;       /* it has taken nothing for so long that it holds nothing back */
+    bool sent_since_reclaim;
+    bool released;           /* its own thread has let go of it, to sleep */
+    uint32_t frames_looping; /* in the loop port */
+    atomic_bool *tx_busy;    /* NULL unless other cores share the queue */
+    uint64_t now_ns;
+    uint64_t port_full_since_ns;
+    struct backlog outgoing; /* for the port */
+    struct backlog local;    /* for this core, when they do not go through the port */
+    struct core_counters counters;
+
+    /* From other threads. NULL when there could be none. */
+    struct rte_ring *wire_inbox, *local_inbox, *kernel_inbox;
+    int epoll_fd, wake_fd;
+    pthread_t thread;
+    bool started;
+
+    _Alignas(CACHE_LINE_BYTES) atomic_bool wanted, asleep;
+};
+
+struct dataplane {
+    /* The cores read these. */
+    struct capture *capture; /* changes only while they are paused */
+    struct companion *companion;
+    struct core *cores;
+    uint32_t core_count;
+    bool never_sleep;
+    atomic_bool stopping;
+    int wake_fd;
+
+    _Alignas(CACHE_LINE_BYTES) struct rnic *rnic;
+    struct port *port;
+    struct dataplane_settings settings;
+    int epoll_fd;
+    uint16_t cores_created;
+    bool link_up;
+    uint64_t link_changes;
+    uint64_t port_due_ns, companion_due_ns;
+
+    struct {
+        _Alignas(CACHE_LINE_BYTES) atomic_bool busy;
+    } tx_queues[PORT_QUEUES_MAX];
+};
+
+/* core.c: the thread, and how it idles. */
+bool core_init(struct core *core, struct dataplane *dataplane, uint16_t index);
+void core_destroy(struct core *core);
+void *core_run(void *core);
+/* Any thread. The core takes at least one more turn. */
+void core_wake(struct core *core);
+
+/* turn.c: moving frames. */
+#define TURN_FRAMES_MAX (4 * TCP_BURST_MAX) /* from one queue or inbox */
+
+/* Returns whether it did anything. */
+bool core_turn(struct core *core, uint64_t now_ns);
+/* As tcp_callbacks.emit. */
+void core_emit(struct core *core, enum tcp_route route, struct rte_mbuf **frames, uint32_t count);
+/* False if another core was using the queue. */
+bool core_reclaim(struct core *core);
+
+/* Frames of its own are waiting for it, not for the port. */
+static inline bool core_has_local_frames(const struct core *core)
+{
+    return core->frames_looping > 0 || backlog_count(&core->local) > 0;
+}
+
+/* The descriptor is never read: each write to it wakes the poller once. */
+int watch_edges(int epoll_fd, int fd);

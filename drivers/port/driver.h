@@ -1,0 +1,71 @@
+/* What differs between the kinds of port, and what they share. */
+#pragma once
+
+#include <port/port.h>
+
+#define FRAME_OVERHEAD_BYTES (RTE_ETHER_HDR_LEN + RTE_VLAN_HLEN)
+#define LINK_POLL_NS         (100 * NS_PER_MS)
+
+/* What a kind of port needs from DPDK. It comes with defaults that suit a port that copies. */
+struct port_plan {
+    char device[PORT_TARGET_BYTES + 128]; /* DPDK's device string */
+    uint32_t room_bytes;                  /* in each mbuf; 0 for just enough */
+    uint16_t descriptors;                 /* in each ring */
+    uint32_t frames_per_queue;            /* most that the driver may sit on */
+    bool is_nic;                          /* has a MAC, an MTU and offloads of its own, and may use DMA */
+    bool keeps_mac;                       /* implied by is_nic */
+    bool rx_interrupts;                   /* if the driver can */
+};
+
+/* All but plan may be NULL. A process has one port, so a driver keeps its state in its own file. */
+struct port_driver {
+    /* Before DPDK starts: checks what it can, and settles port->mtu and port->queue_count. */
+    bool (*plan)(struct port *port, const struct port_params *params, struct port_plan *plan,
+                 struct port_error *error);
+    /* Instead of ethdev_start(). */
+    bool (*start)(struct port *port, struct port_error *error);
+    /* Before the device is closed, however far opening got. False to leave the device alone. */
+    bool (*stop)(struct port *port);
+    const char *remedy; /* for a failure inside DPDK */
+
+    uint32_t (*send)(struct port *port, uint16_t queue, struct rte_mbuf **frames, uint16_t count);
+    void (*reclaim)(struct port *port, uint16_t queue);
+    /* Without it, a queue that has a wake descriptor is always armed. */
+    bool (*arm)(struct port *port, uint16_t queue, bool armed);
+    uint64_t (*service)(struct port *port, const struct port_pause *pause, uint64_t now_ns);
+    uint64_t (*rx_dropped)(struct port *port);
+};
+
+extern const struct port_driver loop_driver, memif_driver, tap_driver, packet_driver, xdp_driver, pci_driver,
+    vdev_driver;
+
+/* eal.c. With pci_address NULL, DPDK gets heap_bytes of ordinary memory, and probes nothing. */
+bool eal_start(const char *pci_address, uint64_t heap_bytes, struct port_error *error);
+/* Fails with what was being done, what DPDK has logged since the last call, and the kind's remedy. */
+bool eal_fail(const struct port *port, const char *doing, int code, struct port_error *error);
+void eal_forget_errors(void);
+
+/* ethdev.c. It may lower port->queue_count. */
+bool ethdev_configure(struct port *port, const struct port_params *params, const struct port_plan *plan,
+                      struct port_error *error);
+/* Falls back to polling if the driver cannot start with interrupts. */
+bool ethdev_start(struct port *port, struct port_error *error);
+bool ethdev_link_up(const struct port *port);
+
+/* interface.c: for the kinds that borrow one of the kernel's interfaces. */
+bool interface_check(struct port *port, const struct port_params *params, uint16_t mtu_max,
+                     struct port_error *error);
+void interface_warn_of_offloads(const char *name, bool sees_merged_frames);
+bool has_capability(int capability);
+/* Receive queues in use. */
+uint32_t interface_queue_count(const char *name);
+uint64_t interface_service(struct port *port, const struct port_pause *pause, uint64_t now_ns);
+
+/* sockets.c. DPDK's drivers do not tell their descriptors. Lists those that match, in ascending order. */
+uint32_t sockets_find(bool (*matches)(int fd, const struct port *port), const struct port *port, int *fds,
+                      uint32_t room);
+/* An integer at SOL_SOCKET, or -1. */
+int socket_option(int fd, int name);
+
+/* nic.c */
+bool pci_check_hugepages(uint64_t needed_bytes, struct port_error *error);

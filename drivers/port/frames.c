@@ -1,0 +1,139 @@
+#include <port/frames.h>
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#define HUGE_PAGE_BYTES ((size_t)2 << 20)
+
+/*
+ * What stands behind the threads' caches. DPDK's ring hands out the coldest frame first, and both it and
+ * DPDK's stack spin on a holder that has been preempted, which threads that share CPUs often are.
+ */
+struct frame_stack {
+    pthread_mutex_t lock;
+    uint32_t count;
+    void *frames[];
+};
+
+static int stack_create(struct rte_mempool *pool)
+{
+    struct frame_stack *stack = calloc(1, sizeof(*stack) + pool->size * sizeof(void *));
+
+    if (!stack)
+        return -ENOMEM;
+    pthread_mutex_init(&stack->lock, NULL);
+    pool->pool_data = stack;
+    return 0;
+}
+
+static void stack_destroy(struct rte_mempool *pool)
+{
+    free(pool->pool_data);
+}
+
+static int stack_push(struct rte_mempool *pool, void *const *frames, unsigned int count)
+{
+    struct frame_stack *stack = pool->pool_data;
+
+    pthread_mutex_lock(&stack->lock);
+    memcpy(&stack->frames[stack->count], frames, count * sizeof(void *));
+    stack->count += count;
+    pthread_mutex_unlock(&stack->lock);
+    return 0;
+}
+
+static int stack_pop(struct rte_mempool *pool, void **frames, unsigned int count)
+{
+    struct frame_stack *stack = pool->pool_data;
+
+    pthread_mutex_lock(&stack->lock);
+    bool enough = stack->count >= count;
+    if (enough) {
+        stack->count -= count;
+        memcpy(frames, &stack->frames[stack->count], count * sizeof(void *));
+    }
+    pthread_mutex_unlock(&stack->lock);
+    return enough ? 0 : -ENOBUFS;
+}
+
+static unsigned int stack_count(const struct rte_mempool *pool)
+{
+    struct frame_stack *stack = pool->pool_data;
+
+    pthread_mutex_lock(&stack->lock);
+    uint32_t count = stack->count;
+    pthread_mutex_unlock(&stack->lock);
+    return count;
+}
+
+static const struct rte_mempool_ops stack_ops = {
+    .name = "weft_stack",
+    .alloc = stack_create,
+    .free = stack_destroy,
+    .enqueue = stack_push,
+    .dequeue = stack_pop,
+    .get_count = stack_count,
+};
+
+RTE_MEMPOOL_REGISTER_OPS(stack_ops)
+
+static uint32_t object_header_bytes(void)
+{
+    return (uint32_t)round_up(sizeof(struct rte_mempool_objhdr), RTE_MEMPOOL_ALIGN);
+}
+
+uint32_t frames_stride_bytes(uint32_t room_bytes)
+{
+    size_t bytes = object_header_bytes() + sizeof(struct rte_mbuf) + RTE_PKTMBUF_HEADROOM + room_bytes;
+
+    /* An odd number of lines spreads the headers over all of the cache's sets. */
+    return (uint32_t)round_up(bytes, RTE_MEMPOOL_ALIGN) | RTE_MEMPOOL_ALIGN;
+}
+
+static void unmap_chunk(struct rte_mempool_memhdr *chunk, void *mapping)
+{
+    munmap(mapping, chunk->len + HUGE_PAGE_BYTES);
+}
+
+/* Without hugepages DPDK's own memory is shared memory, for which the kernel seldom has huge pages. */
+static bool populate_anonymous(struct rte_mempool *pool, uint32_t stride_bytes)
+{
+    size_t bytes = round_up((size_t)pool->size * stride_bytes + RTE_MEMPOOL_ALIGN, HUGE_PAGE_BYTES);
+    char *mapping =
+        mmap(NULL, bytes + HUGE_PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    if (mapping == MAP_FAILED)
+        return false;
+    char *start = mapping + (-(uintptr_t)mapping & (HUGE_PAGE_BYTES - 1));
+    madvise(start, bytes, MADV_HUGEPAGE);
+    if (rte_mempool_populate_iova(pool, start, RTE_BAD_IOVA, bytes, unmap_chunk, mapping) > 0)
+        return true;
+    munmap(mapping, bytes + HUGE_PAGE_BYTES);
+    return false;
+}
+
+struct rte_mempool *frames_create(const struct frames_params *params)
+{
+    uint32_t stride_bytes = frames_stride_bytes(params->room_bytes);
+    bool needs_iova = params->for_dma && rte_eal_has_hugepages();
+    struct rte_pktmbuf_pool_private layout = {
+        .mbuf_data_room_size = (uint16_t)(RTE_PKTMBUF_HEADROOM + params->room_bytes),
+    };
+    struct rte_mempool *pool =
+        rte_mempool_create_empty(params->name, params->count, stride_bytes - object_header_bytes(),
+                                 params->cached ? FRAMES_CACHE_SIZE : 0, sizeof(layout), SOCKET_ID_ANY,
+                                 RTE_MEMPOOL_F_NO_SPREAD | (needs_iova ? 0 : RTE_MEMPOOL_F_NO_IOVA_CONTIG));
+
+    if (!pool)
+        return NULL;
+    rte_mempool_set_ops_byname(pool, stack_ops.name, NULL);
+    rte_pktmbuf_pool_init(pool, &layout);
+    if (params->for_dma ? rte_mempool_populate_default(pool) < 0 : !populate_anonymous(pool, stride_bytes)) {
+        rte_mempool_free(pool);
+        return NULL;
+    }
+    rte_mempool_obj_iter(pool, rte_pktmbuf_init, NULL);
+    return pool;
+}

@@ -1,0 +1,24 @@
+/* The kernel's network interfaces. Errors are positive errno values. */
+#pragma once
+
+#include <net/if.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* One of the SIOC requests that take an interface's name. */
+int netdev_ioctl(const char *name, unsigned long command, struct ifreq *request);
+
+/* Some of net.ipv4.conf.NAME, numbered as in <linux/ip.h>, which clashes with DPDK's headers. */
+enum netdev_conf {
+    NETDEV_RP_FILTER = 8,
+    NETDEV_ARP_ANNOUNCE = 18,
+    NETDEV_ARP_IGNORE = 19,
+};
+
+/* Leaves a value that is high enough already. */
+bool netdev_raise_ipv4_conf(const char *name, enum netdev_conf key, uint32_t value, uint32_t *before);
+bool netdev_set_ipv4_conf(const char *name, enum netdev_conf key, uint32_t value);
+
+struct ip_prefix;
+/* Lists the addresses of one interface, or of all that are up if name is NULL. Returns how many fitted. */
+uint32_t netdev_addresses(const char *name, struct ip_prefix *addresses, uint32_t room);

@@ -1,0 +1,104 @@
+/* What the ports that sit on one of the kernel's interfaces have in common. */
+#include "driver.h"
+
+#include <net/if_arp.h>
+#include <sys/capability.h>
+#include <sys/ioctl.h>
+
+#include <linux/ethtool.h>
+#include <linux/sockios.h>
+
+#include <base/log.h>
+#include <port/netdev.h>
+
+static bool check_addresses(const char *name, const struct port_params *params, struct port_error *error)
+{
+    struct ip_prefix taken[64];
+    uint32_t taken_count = netdev_addresses(name, taken, ARRAY_COUNT(taken));
+    char text[IP_ADDR_TEXT_BYTES];
+
+    for (uint32_t i = 0; i < taken_count; i++)
+        for (uint32_t ours = 0; ours < params->address_count; ours++)
+            if (ip_addr_equal(&taken[i].addr, &params->addresses[ours].addr))
+                return port_fail(error,
+                                 "the kernel already has that address on %s; give Weft another, or run: "
+                                 "ip address del %s/%u dev %s",
+                                 name, ip_addr_format(&taken[i].addr, text), taken[i].length, name);
+    return true;
+}
+
+bool interface_check(struct port *port, const struct port_params *params, uint16_t mtu_max,
+                     struct port_error *error)
+{
+    const char *name = port->spec.target;
+    struct ifreq request = {0};
+
+    if (netdev_ioctl(name, SIOCGIFHWADDR, &request) != 0)
+        return port_fail(error, "there is no interface %s; see: ip link", name);
+    if (request.ifr_hwaddr.sa_family != ARPHRD_ETHER)
+        return port_fail(error, "%s is not an Ethernet interface; for one host, use --port loop", name);
+    if (netdev_ioctl(name, SIOCGIFFLAGS, &request) != 0 || !(request.ifr_flags & IFF_UP))
+        return port_fail(error, "%s is down; run: ip link set %s up", name, name);
+    netdev_ioctl(name, SIOCGIFMTU, &request);
+    if (params->mtu > mtu_max)
+        return port_fail(error, "an MTU of %u is too large for the %s port, which takes %u; lower --mtu",
+                         params->mtu, port_kind_name(port->spec.kind), mtu_max);
+    if (params->mtu > request.ifr_mtu)
+        return port_fail(error,
+                         "an MTU of %u is too large for %s, which has %d; lower --mtu, or run: "
+                         "ip link set %s mtu %u",
+                         params->mtu, name, request.ifr_mtu, name, params->mtu);
+    if (request.ifr_mtu < (int)PORT_MTU_MIN)
+        return port_fail(error, "%s has an MTU of %d, and Weft needs %u; run: ip link set %s mtu 1500", name,
+                         request.ifr_mtu, PORT_MTU_MIN, name);
+    port->mtu = params->mtu ? params->mtu : (uint16_t)MIN(request.ifr_mtu, mtu_max);
+    return check_addresses(name, params, error);
+}
+
+static bool ask_ethtool(const char *name, void *command)
+{
+    return netdev_ioctl(name, SIOCETHTOOL, &(struct ifreq){.ifr_data = command}) == 0;
+}
+
+void interface_warn_of_offloads(const char *name, bool sees_merged_frames)
+{
+    struct ethtool_drvinfo driver = {.cmd = ETHTOOL_GDRVINFO};
+    struct ethtool_value gro = {.cmd = ETHTOOL_GGRO};
+
+    /* The other end is usually in another namespace, where we cannot look. */
+    if (ask_ethtool(name, &driver) && strcmp(driver.driver, "veth") == 0)
+        log_warning("%s is a veth: if the kernel's own TCP talks from the other end, its default offloads "
+                    "send frames that no wire would carry; there, run: ethtool -K PEER tx off tso off",
+                    name);
+    if (sees_merged_frames && ask_ethtool(name, &gro) && gro.data)
+        log_warning("%s merges received frames beyond the MTU, and those are lost; run: "
+                    "ethtool -K %s gro off lro off",
+                    name, name);
+}
+
+uint32_t interface_queue_count(const char *name)
+{
+    struct ethtool_channels channels = {.cmd = ETHTOOL_GCHANNELS};
+
+    return ask_ethtool(name, &channels) ? MAX(channels.combined_count + channels.rx_count, 1) : 1;
+}
+
+uint64_t interface_service(struct port *port, const struct port_pause *pause, uint64_t now_ns)
+{
+    struct ifreq request = {0};
+
+    (void)pause;
+    port->link_up =
+        netdev_ioctl(port->spec.target, SIOCGIFFLAGS, &request) == 0 && (request.ifr_flags & IFF_RUNNING);
+    return now_ns + LINK_POLL_NS;
+}
+
+bool has_capability(int capability)
+{
+    cap_t held = cap_get_proc();
+    cap_flag_value_t value = CAP_CLEAR;
+
+    cap_get_flag(held, capability, CAP_EFFECTIVE, &value);
+    cap_free(held);
+    return value == CAP_SET;
+}

@@ -1,0 +1,172 @@
+/* The life of a port, whatever its kind. */
+#include "driver.h"
+
+#include <rte_dev.h>
+
+#include <port/frames.h>
+
+#define EAL_HEAP_BYTES                                                                                       \
+    (UINT64_C(32) << 20) /* for rings, caches and drivers; only what is used is resident                     \
+                          */
+
+static const struct port_driver *const drivers[] = {
+    [PORT_LOOP] = &loop_driver,     [PORT_MEMIF] = &memif_driver, [PORT_TAP] = &tap_driver,
+    [PORT_PACKET] = &packet_driver, [PORT_XDP] = &xdp_driver,     [PORT_PCI] = &pci_driver,
+    [PORT_VDEV] = &vdev_driver,
+};
+
+/* Locally administered, and the same after a restart, so that the neighbours' caches stay right. */
+static void derive_mac(struct port *port, const struct port_params *params)
+{
+    port->mac[0] = RTE_ETHER_LOCAL_ADMIN_ADDR;
+    if (params->address_count == 0)
+        return;
+    const uint8_t *address = params->addresses[0].addr.bytes;
+    for (size_t i = 0; i < 12; i++)
+        port->mac[1] = (uint8_t)(port->mac[1] * 31 + address[i]);
+    memcpy(&port->mac[2], &address[12], 4);
+}
+
+static struct frames_params size_pool(struct port *port, const struct port_params *params,
+                                      const struct port_plan *plan)
+{
+    uint32_t room_bytes = plan->room_bytes;
+
+    if (room_bytes == 0)
+        room_bytes = (uint32_t)MAX(port->mtu, RTE_ETHER_MTU) + FRAME_OVERHEAD_BYTES;
+    port->keepable_frames = (uint32_t)(params->memory_bytes / frames_stride_bytes(room_bytes));
+    return (struct frames_params){
+        .name = "frames",
+        .count = port->keepable_frames + params->spare_frames + port->queue_count * plan->frames_per_queue +
+                 (params->core_count + 1) * FRAMES_CACHED_MAX,
+        .room_bytes = room_bytes,
+        .cached = true,
+        .for_dma = plan->is_nic,
+    };
+}
+
+static bool start_dpdk(struct port *port, const struct frames_params *pool, struct port_error *error)
+{
+    uint64_t pool_bytes = (uint64_t)pool->count * frames_stride_bytes(pool->room_bytes);
+    uint64_t heap_bytes = EAL_HEAP_BYTES + (pool->for_dma ? pool_bytes : 0);
+    bool is_pci = port->spec.kind == PORT_PCI;
+
+    if (is_pci && !pci_check_hugepages(heap_bytes, error))
+        return false;
+    if (!eal_start(is_pci ? port->spec.target : NULL, heap_bytes, error))
+        return false;
+    port->frames = frames_create(pool);
+    return port->frames || port_fail(error, "cannot get %" PRIu64 " MiB for frames; lower tcp.memory%s",
+                                     pool_bytes >> 20, is_pci ? ", or add hugepages" : "");
+}
+
+static bool probe(struct port *port, const struct port_plan *plan, struct port_error *error)
+{
+    int code = 0;
+
+    if (port->spec.kind != PORT_PCI) {
+        eal_forget_errors();
+        code = rte_dev_probe(plan->device);
+    }
+    port->id = rte_eth_find_next(0);
+    if (code != 0 || port->id == RTE_MAX_ETHPORTS)
+        return eal_fail(port, "open", code ? code : ENODEV, error);
+    eal_forget_errors();
+    return true;
+}
+
+static bool bring_up(struct port *port, const struct port_params *params, struct port_error *error)
+{
+    struct port_plan plan = {.descriptors = 1024};
+
+    derive_mac(port, params);
+    if (!port->driver->plan(port, params, &plan, error))
+        return false;
+    struct frames_params pool = size_pool(port, params, &plan);
+    if (!start_dpdk(port, &pool, error) || !probe(port, &plan, error) ||
+        !ethdev_configure(port, params, &plan, error))
+        return false;
+    if (plan.is_nic || plan.keeps_mac) {
+        struct rte_ether_addr mac;
+
+        rte_eth_macaddr_get(port->id, &mac);
+        memcpy(port->mac, mac.addr_bytes, sizeof(port->mac));
+    }
+    return port->driver->start ? port->driver->start(port, error) : ethdev_start(port, error);
+}
+
+struct port *port_open(const struct port_params *params, struct port_error *error)
+{
+    static struct port port;
+
+    if (port.driver) {
+        port_fail(error, "a process can open only one port");
+        return NULL;
+    }
+    port = (struct port){
+        .driver = drivers[params->spec.kind],
+        .id = RTE_MAX_ETHPORTS,
+        .queue_count = 1,
+        .spec = params->spec,
+        .mtu = params->mtu,
+        .control_fd = -1,
+    };
+    for (size_t queue = 0; queue < PORT_QUEUES_MAX; queue++)
+        port.wake_fds[queue] = -1;
+    if (bring_up(&port, params, error))
+        return &port;
+    port_close(&port);
+    return NULL;
+}
+
+void port_close(struct port *port)
+{
+    bool may_close = !port->driver->stop || port->driver->stop(port);
+
+    if (may_close && port->id != RTE_MAX_ETHPORTS) {
+        rte_eth_dev_stop(port->id);
+        rte_eth_dev_close(port->id);
+    }
+    rte_mempool_free(port->frames);
+}
+
+uint32_t port_send(struct port *port, uint16_t queue, struct rte_mbuf **frames, uint16_t count)
+{
+    if (port->driver->send)
+        return port->driver->send(port, queue, frames, count);
+    return rte_eth_tx_burst(port->id, queue, frames, count);
+}
+
+void port_reclaim(struct port *port, uint16_t queue)
+{
+    if (port->driver->reclaim)
+        port->driver->reclaim(port, queue);
+}
+
+bool port_arm(struct port *port, uint16_t queue)
+{
+    return port->driver->arm ? port->driver->arm(port, queue, true) : port->wake_fds[queue] >= 0;
+}
+
+void port_disarm(struct port *port, uint16_t queue)
+{
+    if (port->driver->arm)
+        port->driver->arm(port, queue, false);
+}
+
+uint64_t port_service(struct port *port, const struct port_pause *pause, uint64_t now_ns)
+{
+    if (port->driver->service)
+        return port->driver->service(port, pause, now_ns);
+    port->link_up = true;
+    return NEVER_NS;
+}
+
+uint64_t port_rx_dropped(struct port *port)
+{
+    struct rte_eth_stats stats;
+
+    if (port->driver->rx_dropped)
+        return port->driver->rx_dropped(port);
+    return rte_eth_stats_get(port->id, &stats) == 0 ? stats.imissed + stats.ierrors : 0;
+}

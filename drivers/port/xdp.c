@@ -1,0 +1,111 @@
+/* AF_XDP sockets that take over every queue of an interface. The kernel sees only what the companion gets. */
+#include "driver.h"
+
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <bpf/bpf.h>
+#include <bpf/libbpf.h>
+#include <linux/capability.h>
+
+#include <port/netdev.h>
+
+#define XDP_MTU_MAX        3400 /* a frame, its headers and its headroom share one page */
+#define XDP_QUEUES_MAX     16U
+#define XDP_DESCRIPTORS    2048 /* the driver's fill and completion rings have as many */
+#define XDP_SOCKET_PROGRAM "xsk_def_prog"
+
+static bool found_program;
+
+/* The driver removes whatever program is attached when it closes. One that a killed daemon left is reused. */
+static bool check_program(const char *name, struct port_error *error)
+{
+    struct bpf_prog_info info = {0};
+    uint32_t length = sizeof(info);
+    uint32_t id = 0;
+
+    if (bpf_xdp_query_id((int)if_nametoindex(name), 0, &id) != 0 || id == 0)
+        return true;
+    found_program = true;
+    int fd = bpf_prog_get_fd_by_id(id);
+    if (fd >= 0) {
+        bpf_obj_get_info_by_fd(fd, &info, &length);
+        close(fd);
+    }
+    return strcmp(info.name, XDP_SOCKET_PROGRAM) == 0 ||
+           port_fail(error, "%s has another XDP program; use packet:%s, or run: ip link set %s xdp off", name,
+                     name, name);
+}
+
+static bool xdp_plan(struct port *port, const struct port_params *params, struct port_plan *plan,
+                     struct port_error *error)
+{
+    const char *name = port->spec.target;
+    struct ifreq request = {0};
+
+    if (!interface_check(port, params, XDP_MTU_MAX, error))
+        return false;
+    if (!has_capability(CAP_NET_RAW) || !has_capability(CAP_NET_ADMIN) || !has_capability(CAP_SYS_ADMIN))
+        return port_fail(error,
+                         "the xdp port needs CAP_NET_RAW, CAP_NET_ADMIN and CAP_SYS_ADMIN; run as root");
+    if (netdev_ioctl(name, SIOCGIFMTU, &request) == 0 && request.ifr_mtu > XDP_MTU_MAX)
+        return port_fail(
+            error, "%s has an MTU of %d, too large for XDP; use packet:%s, or run: ip link set %s mtu %d",
+            name, request.ifr_mtu, name, name, XDP_MTU_MAX);
+    uint32_t queue_count = interface_queue_count(name);
+    if (queue_count > XDP_QUEUES_MAX)
+        return port_fail(error, "%s has %u queues, and the xdp port takes %u; run: ethtool -L %s combined %u",
+                         name, queue_count, XDP_QUEUES_MAX, name, MIN(params->core_count, XDP_QUEUES_MAX));
+    if (!check_program(name, error))
+        return false;
+    /* The dispatcher would leave pinned files behind. */
+    setenv("LIBXDP_SKIP_DISPATCHER", "1", 1);
+    libbpf_set_print(NULL);
+    port->queue_count = (uint16_t)queue_count;
+    port->capabilities = UINT64_C(1) << CAP_NET_ADMIN;
+    (void)snprintf(plan->device, sizeof(plan->device), "net_af_xdp0,iface=%s,queue_count=%u", name,
+                   queue_count);
+    plan->room_bytes = (uint32_t)MAX(port->mtu, RTE_ETHER_MTU) + FRAME_OVERHEAD_BYTES + XDP_PACKET_HEADROOM;
+    plan->descriptors = XDP_DESCRIPTORS;
+    plan->frames_per_queue = 2 * XDP_DESCRIPTORS;
+    plan->keeps_mac = true;
+    return true;
+}
+
+static bool is_xdp_socket(int fd, const struct port *port)
+{
+    (void)port;
+    return socket_option(fd, SO_DOMAIN) == AF_XDP;
+}
+
+static bool xdp_start(struct port *port, struct port_error *error)
+{
+    if (sockets_find(is_xdp_socket, port, port->wake_fds, port->queue_count) != port->queue_count)
+        return port_fail(error, "cannot find the XDP sockets; is /proc mounted?");
+    interface_warn_of_offloads(port->spec.target, false);
+    return ethdev_start(port, error);
+}
+
+/* If we never got the queues, the program that was there may be serving whoever has them. */
+static bool xdp_stop(struct port *port)
+{
+    return port->attached || !found_program;
+}
+
+/* The driver reads its completion ring only when it is asked to send. */
+static void xdp_reclaim(struct port *port, uint16_t queue)
+{
+    struct rte_mbuf *none = NULL;
+
+    rte_eth_tx_burst(port->id, queue, &none, 0);
+}
+
+const struct port_driver xdp_driver = {
+    .plan = xdp_plan,
+    .start = xdp_start,
+    .stop = xdp_stop,
+    .remedy = "it needs root outside any user namespace, and the interface to itself; packet needs neither",
+    .reclaim = xdp_reclaim,
+    .service = interface_service,
+};
