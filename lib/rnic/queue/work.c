@@ -143,9 +143,18 @@ static enum ibv_wc_status copy_and_check(const struct qp *qp, struct work *work,
     return keys_are_good(qp, work) ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
 }
 
+/* RTR may send too: on an iWARP device, perftest's server returns credits from a queue pair that it leaves
+ * there. */
+static bool may_send(const struct qp *qp)
+{
+    if (qp->closing)
+        return qp->send_taken != qp->close_at;
+    return qp->state == IBV_QPS_RTS || qp->state == IBV_QPS_RTR;
+}
+
 struct work *work_take(struct qp *qp)
 {
-    if (UNLIKELY(qp->closing ? qp->send_taken == qp->close_at : qp->state != IBV_QPS_RTS)) {
+    if (UNLIKELY(!may_send(qp))) {
         qp->starved = false;
         return NULL;
     }

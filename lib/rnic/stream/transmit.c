@@ -127,9 +127,11 @@ static enum move_result look_up_run(struct sender *sender, const struct work *wo
     if (extents.indirect_bytes > 0 && indirect_is_slow(&client->memory, sender->core->now_ns))
         return send_porter(sender, work, &extents);
 
+    run->bytes = (struct span_cursor){.next = run->spans};
     for (uint32_t i = 0; i < extents.count; i++) {
         const struct extent *extent = &extents.list[i];
 
+        run->bytes.left += extent->length;
         run->spans[i] = (struct span){extent->direct ? extent->direct : stage, extent->length};
         if (extent->direct)
             continue;
@@ -138,7 +140,6 @@ static enum move_result look_up_run(struct sender *sender, const struct work *wo
         stage += extent->length;
         sender->spent += INDIRECT_COST_BYTES;
     }
-    run->bytes = (struct span_cursor){.next = run->spans, .left = length};
     return MOVE_DONE;
 }
 
