@@ -144,6 +144,12 @@ static void check_delivery(struct end *end, const struct receive *receive,
         window_freed(&end->peer->window);
 }
 
+/* An end that is connecting is judged by its event. */
+static bool may_flush(const struct end *end)
+{
+    return end->phase == PHASE_CONNECTING || MAX(end->phase, end->peer->phase) >= PHASE_CLOSING;
+}
+
 void receive_completed(struct end *end, const struct abi_completion *completion)
 {
     struct program *program = end->program;
@@ -158,10 +164,8 @@ void receive_completed(struct end *end, const struct abi_completion *completion)
     if (completion->status == IBV_WC_SUCCESS) {
         check_delivery(end, receive, completion);
     } else {
-        end_excuse_unreachable(end);
         END_REQUIRE(end,
-                    end->connection->doomed || (completion->status == IBV_WC_WR_FLUSH_ERR &&
-                                                MAX(end->phase, end->peer->phase) >= PHASE_CLOSING),
+                    end->connection->doomed || (completion->status == IBV_WC_WR_FLUSH_ERR && may_flush(end)),
                     "a receive failed with status %u", completion->status);
         end->receive_failed = true;
         if (end->connection->doomed)

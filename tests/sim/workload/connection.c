@@ -1,4 +1,6 @@
 /* The life of each end: connecting by hand or through rdma_cm, and closing. */
+#include <errno.h>
+
 #include <world/endpoint.h>
 
 #include "workload.h"
@@ -90,12 +92,6 @@ void connection_doom(struct connection *connection)
     connection->doomed = true;
     program_wake(connection->ends[0].program, 0);
     program_wake(connection->ends[1].program, 0);
-}
-
-void end_excuse_unreachable(struct end *end)
-{
-    if (end->active && end->phase == PHASE_CONNECTING && node_stats(end->program->node).tcp.ip_unresolved > 0)
-        connection_doom(end->connection);
 }
 
 static bool has_finished_work(const struct end *end)
@@ -226,7 +222,9 @@ void connection_event(struct program *program, const struct abi_event *event)
         end_hang_up(end);
         break;
     default:
-        end_excuse_unreachable(end);
+        /* As on Linux, a connect fails early if the neighbour is silent for a few seconds. */
+        if (event->status == -EHOSTUNREACH && program->client->world->now_ns > end->start_ns + 3 * NS_PER_S)
+            connection_doom(end->connection);
         END_REQUIRE(end, end->connection->doomed && end->phase == PHASE_CONNECTING,
                     "event %u with status %d in phase %u", event->type, event->status, end->phase);
         abandon(end);

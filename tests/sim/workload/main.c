@@ -23,7 +23,8 @@ struct options {
 #define TALLIES(X)                                                                                           \
     X(counters.sends)                                                                                        \
     X(counters.writes)                                                                                       \
-    X(counters.reads) X(counters.atomics) X(counters.receive_waits) X(counters.placed_direct_bytes)          \
+    X(counters.reads)                                                                                        \
+    X(counters.atomics) X(counters.receive_waits) X(counters.placed_direct_bytes)                            \
         X(counters.placed_indirect_bytes) X(counters.placed_ahead_bytes) X(counters.spilled_bytes)           \
             X(counters.crc_errors) X(counters.terminates_in) X(tcp.segments_out) X(tcp.retransmissions)      \
                 X(tcp.timeouts) X(tcp.bad_checksums)

@@ -205,8 +205,6 @@ void memory_compare(const struct program *program, uint64_t offset, const uint8_
 void end_open(struct end *end);
 void end_advance(struct end *end);
 void end_hang_up(struct end *end);
-/* As on Linux, a connect fails early if the neighbour is silent for a few seconds. */
-void end_excuse_unreachable(struct end *end);
 void connection_doom(struct connection *connection);
 void connection_event(struct program *program, const struct abi_event *event);
 
