@@ -22,12 +22,12 @@
 #define TIMER_MAX     31U
 #define RETRIES_MAX   7U
 
-/* The states from which each may be reached. SQD closes the connection, so there is no way back from it. */
+/* The states from which each may be reached. Only by hand does the daemon allow a way back from SQD. */
 static const uint32_t sources[] = {
     [IBV_QPS_RESET] = UINT32_MAX,
     [IBV_QPS_INIT] = STATE(RESET) | STATE(INIT),
     [IBV_QPS_RTR] = STATE(INIT),
-    [IBV_QPS_RTS] = STATE(RTR) | STATE(RTS),
+    [IBV_QPS_RTS] = STATE(RTR) | STATE(RTS) | STATE(SQD),
     [IBV_QPS_SQD] = STATE(RTS) | STATE(SQD) | STATE(ERR), /* the peer may have closed first */
     [IBV_QPS_ERR] = UINT32_MAX,
 };

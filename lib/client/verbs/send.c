@@ -116,7 +116,8 @@ static inline __attribute__((always_inline)) int write_entry(struct qp *qp, uint
     enum ibv_qp_state state = atomic_load_explicit(&qp->state->state, memory_order_relaxed);
     struct abi_send *slot = send_slot(qp, number);
 
-    if (UNLIKELY(state < IBV_QPS_RTS))
+    /* On iWARP, ib_send_bw's server posts credits, though by hand it never leaves RTR. */
+    if (UNLIKELY(state < IBV_QPS_RTS) && !(state == IBV_QPS_RTR && qp->by_hand))
         return EINVAL;
     if (UNLIKELY(!queue_has_room(&qp->sends, number)))
         return ENOMEM;
