@@ -1,0 +1,28 @@
+/* An installation stands by itself, wherever it is put. */
+#include "expect.h"
+
+Test(install, the_demonstration_runs_from_a_prefix_with_a_space_in_it)
+{
+    struct launch user = {.unprivileged = true, .limit_s = 200};
+
+    skip_beside_a_system_daemon();
+    skip_unless_installed("ib_write_bw");
+    const char *prefix = scratch_path("my tools");
+    const char *bin = shell(NULL,
+                            "meson install --quiet --no-rebuild -C '%s' --destdir '%s' &&"
+                            "find '%s' -name weftd -type f -printf %%h",
+                            build_path("."), prefix, prefix);
+    struct process *demo = run(user, "'%s/weft' demo", bin);
+
+    expect_exit(demo, 0, "every byte came back the same");
+    cr_expect(process_printed(demo, " 1048576    2000 ") && process_printed(demo, "t_typical"), "%s",
+              demo->out);
+
+    /* Neither a program nor the daemon maps anything of the checkout's. */
+    struct process *maps = run_ok(user,
+                                  "'%s/weft' run -- sh -c 'cat /proc/self/maps; "
+                                  "readlink /proc/$(\"$0/weft\" status | sed -n \"s/^pid *//p\")/exe' '%s'",
+                                  bin, bin);
+    cr_expect(process_printed(maps, "/libweft.so") && process_printed(maps, text("%s/weftd\n", bin)));
+    cr_expect_not(process_printed(maps, build_path("")), "%s", maps->out);
+}
