@@ -18,7 +18,7 @@
 
 #define BELL_SUFFIX          ".bell"
 #define HANDSHAKE_POLL_NS    NS_PER_MS
-#define HANDSHAKE_TIMEOUT_NS (5000 * NS_PER_MS)
+#define HANDSHAKE_TIMEOUT_NS (5 * NS_PER_S)
 #define RETRY_NS             (50 * NS_PER_MS)
 
 static struct {

@@ -9,3 +9,5 @@ port_lib = static_library('port',
     c_args: strict_args,
 )
 port = declare_dependency(include_directories: port_include, link_with: port_lib, dependencies: [base, dpdk])
+
+port_rate = executable('port-rate', 'rate/port_rate.c', dependencies: port, c_args: strict_args)
