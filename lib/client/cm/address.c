@@ -65,6 +65,17 @@ static void keep_scope(struct sockaddr_in6 *kept, const struct sockaddr *given)
         kept->sin6_scope_id = ((const struct sockaddr_in6 *)(const void *)given)->sin6_scope_id;
 }
 
+/*
+ * A wildcard belongs to no device, even where there is only one. Nor does the bind with which libfabric asks
+ * for a default address: given a device, it would tell other hosts to connect to 127.0.0.1.
+ */
+static bool names_device(const struct id *id, const struct ip_endpoint *local)
+{
+    bool asks_for_default = id->synchronous && ip_addr_is_loopback(&local->addr) && local->port == 0;
+
+    return !ip_addr_is_any(&local->addr) && !asks_for_default;
+}
+
 static int bind_id(struct id *id, const struct sockaddr *address)
 {
     struct abi_request request = {.op = ABI_ID_BIND, .handle = id->object.handle};
@@ -78,8 +89,7 @@ static int bind_id(struct id *id, const struct sockaddr *address)
         return error;
     keep_scope(&id->public.route.addr.src_sin6, address);
     id_set_route(id, &reply.route);
-    /* A wildcard belongs to no device, even where there is only one. */
-    return ip_addr_is_any(&request.route.local.addr) ? 0 : id_attach_device(id);
+    return names_device(id, &request.route.local) ? id_attach_device(id) : 0;
 }
 
 int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *addr)
