@@ -111,21 +111,6 @@ Test(by_hand, only_the_named_peer_is_let_in)
     expect_completion(pair.server->recv_cq, IBV_WC_SUCCESS);
 }
 
-Test(by_hand, a_read_of_a_peer_that_answers_none_draws_a_terminate)
-{
-    struct end_options no_reads = END_DEFAULTS;
-
-    no_reads.ird = 0;
-    struct daemon *weftd = daemon_start_loop("");
-    struct pair pair = pair_by_hand(&no_reads);
-    struct ibv_sge sge = region_sge(region_create(pair.client->pd, 4096, ACCESS_ALL), 0, 4096);
-
-    post(pair.client,
-         work_request(IBV_WR_RDMA_READ, &sge, region_create(pair.server->pd, 4096, ACCESS_ALL), 0));
-    must(next_completion(pair.client->send_cq).status != IBV_WC_SUCCESS);
-    must(daemon_stat(weftd, "rdmap.terminates_out") == 1);
-}
-
 struct card {
     union ibv_gid gid;
     _Atomic uint32_t qpn;

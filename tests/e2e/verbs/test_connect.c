@@ -195,6 +195,22 @@ Test(connect, with_no_read_depth_writes_work_and_reads_fail)
          next_completion(pair.client->send_cq).status != IBV_WC_SUCCESS);
 }
 
+/* Revision 1 agrees no depths, so the reader cannot know. */
+Test(connect, a_read_of_an_end_with_no_read_depth_draws_a_terminate)
+{
+    struct end_options no_reads = END_DEFAULTS;
+
+    no_reads.ird = no_reads.ord = 0;
+    no_reads.cap.max_recv_wr = 0;
+    struct daemon *weftd = daemon_start_loop("--set mpa.revision=1");
+    struct pair pair = pair_connect_with(NULL, &no_reads);
+    struct ibv_sge sge = region_sge(region_create(pair.client->pd, 4096, ACCESS_ALL), 0, 4096);
+
+    post(pair.client, work_request(IBV_WR_RDMA_READ, &sge, region_create(pair.server->pd, 4096, ACCESS_ALL), 0));
+    expect_completion(pair.client->send_cq, IBV_WC_REM_INV_REQ_ERR);
+    must(daemon_stat(weftd, "rdmap.terminates_out") == 1);
+}
+
 Test(connect, binding_to_an_own_address_finds_the_device)
 {
     static const char *const addresses[] = {"127.0.0.1", "::1", "10.77.0.1"};
