@@ -128,7 +128,7 @@ struct mpa_terms mpa_answer(const struct mpa_start *request, struct mpa_start *r
     return terms;
 }
 
-enum term_code mpa_agree(const struct mpa_start *request, const struct mpa_start *reply,
+enum term_code mpa_agree(const struct mpa_start *request, const struct mpa_start *reply, uint16_t ird_max,
                          struct mpa_terms *terms)
 {
     *terms = terms_between(request, reply);
@@ -136,7 +136,10 @@ enum term_code mpa_agree(const struct mpa_start *request, const struct mpa_start
         return TERM_MPA_BAD_START;
     if (!reply->enhanced)
         return TERM_NONE;
-    if (reply->ord != MPA_DEPTH_UNNEGOTIATED && reply->ord > request->ird)
+    /* RFC 6581 9.1: the initiator raises its IRD to the responder's ORD, if it can. */
+    if (reply->ord != MPA_DEPTH_UNNEGOTIATED)
+        terms->ird = MAX(terms->ird, reply->ord);
+    if (terms->ird > ird_max)
         return TERM_MPA_IRD;
     if (!reply->peer_to_peer)
         return TERM_NONE;

@@ -246,7 +246,7 @@ static void on_reply(struct stream *stream)
         on_rejected(stream, &reply);
         return;
     }
-    enum term_code fault = mpa_agree(&stream->startup->own, &reply, &terms);
+    enum term_code fault = mpa_agree(&stream->startup->own, &reply, ABI_READS_MAX, &terms);
     if (fault == TERM_MPA_BAD_START) {
         stream_lose(stream, EPROTO);
         return;

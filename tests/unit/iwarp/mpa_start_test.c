@@ -51,7 +51,7 @@ Test(mpa_start, the_responder_lowers_its_ord_and_echoes_crc)
     struct mpa_terms responder = mpa_answer(&request, &reply);
     cr_assert(reply.crc && reply.enhanced && reply.peer_to_peer && reply.rtr == MPA_RTR_WRITE);
     cr_assert(responder.ord == 4 && responder.ird == 8 && responder.markers_in && !responder.markers_out);
-    cr_assert_eq(mpa_agree(&request, &reply, &initiator), TERM_NONE);
+    cr_assert_eq(mpa_agree(&request, &reply, 4, &initiator), TERM_NONE);
     cr_assert(initiator.ord == 8 && initiator.ird == 4 && initiator.markers_out &&
               initiator.rtr == MPA_RTR_WRITE);
 }
@@ -82,9 +82,11 @@ Test(mpa_start, the_initiator_refuses_a_reply_that_it_cannot_honour)
     struct mpa_start other_rtr = enhanced(4, 4, MPA_RTR_SEND);
     struct mpa_terms terms;
 
-    cr_assert_eq(mpa_agree(&request, &greedy, &terms), TERM_MPA_IRD);
-    cr_assert_eq(mpa_agree(&request, &other_rtr, &terms), TERM_MPA_RTR);
-    cr_assert_eq(mpa_agree(&(struct mpa_start){.revision = 1}, &request, &terms), TERM_MPA_BAD_START);
-    cr_assert_eq(mpa_agree(&request, &(struct mpa_start){.revision = 1}, &terms), TERM_NONE);
+    cr_assert_eq(mpa_agree(&request, &greedy, 4, &terms), TERM_MPA_IRD);
+    cr_assert_eq(mpa_agree(&request, &greedy, 5, &terms), TERM_NONE);
+    cr_assert_eq(terms.ird, 5);
+    cr_assert_eq(mpa_agree(&request, &other_rtr, 4, &terms), TERM_MPA_RTR);
+    cr_assert_eq(mpa_agree(&(struct mpa_start){.revision = 1}, &request, 4, &terms), TERM_MPA_BAD_START);
+    cr_assert_eq(mpa_agree(&request, &(struct mpa_start){.revision = 1}, 4, &terms), TERM_NONE);
     cr_assert(terms.ord == 4 && terms.rtr == MPA_RTR_NONE);
 }
