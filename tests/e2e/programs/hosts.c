@@ -52,7 +52,8 @@ struct process *converse(struct daemon_pair hosts, struct conversation conversat
         daemon_await_listener(hosts.server, server);
     launch.daemon = hosts.client;
     struct process *client = run(launch, "%s", conversation.client);
-    must(client->status == 0, "%s%s", process_report(client), process_report(server));
+    must(client->status == 0 || client->status == conversation.racy_status, "%s%s", process_report(client),
+         process_report(server));
     if (conversation.server_stays)
         process_end(server, SIGTERM);
     else

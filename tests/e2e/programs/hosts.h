@@ -22,6 +22,7 @@ struct conversation {
     uint16_t tcp_port;   /* where the server waits first; 0 for an rdma_cm listener */
     bool server_stays;   /* it never exits by itself */
     int64_t least_bytes; /* that the daemons must have placed */
+    int racy_status;     /* not 0: the client may end with this too, by a race of the program's own */
     const char *env;
 };
 

@@ -41,13 +41,13 @@ TestOnBoth(perftest, latency)
 static void qperf(struct daemon_pair hosts, const char *test, bool with_cm, bool atomic)
 {
     int64_t atomics = daemon_stat(hosts.client, "rdmap.atomics");
-    struct process *client = converse(
-        hosts,
-        (struct conversation){.server = "qperf",
-                              .client = text("qperf %s -cm%d -t 1 %s", hosts.server->address, with_cm, test),
-                              .tcp_port = QPERF_PORT,
-                              .server_stays = true,
-                              .least_bytes = atomic ? 0 : 2});
+    struct process *client =
+        converse(hosts, (struct conversation){.server = "qperf",
+                                              .client = text("qperf %s %s -t 1 %s", hosts.server->address,
+                                                             with_cm ? "-cm1" : "", test),
+                                              .tcp_port = QPERF_PORT,
+                                              .server_stays = true,
+                                              .least_bytes = atomic ? 0 : 2});
 
     must(process_printed(client, "  =  ") && !process_printed(client, "=  0 ") && !*client->err, "%s",
          process_report(client));

@@ -71,6 +71,8 @@ TestOnBoth(gloo, allreduce)
     for (int rank = 0; rank < 4; rank++)
         ranks[rank] = spawn(ON(rank % 2 ? hosts.client : hosts.server), "./allreduce %d 4 .", rank);
     for (int rank = 0; rank < 4; rank++)
-        process_wait_ok(ranks[rank]);
+        process_wait(ranks[rank]);
+    for (int rank = 0; rank < 4; rank++)
+        cr_expect_eq(ranks[rank]->status, 0, "%s", process_report(ranks[rank]));
     expect_placed(hosts, before, 4 * (INT64_C(4) << 20));
 }

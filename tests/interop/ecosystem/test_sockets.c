@@ -1,19 +1,25 @@
 /* rsockets: the stock code, on Weft's rdma_cm calls. */
+#include <poll.h>
+#include <string.h>
+
 #include "hosts.h"
 
 #define SIZES       "-S 65536 -C 10 -I 2"
 #define SIZES_BYTES (2 * 20 * 65536)
 
+/* With -T a, rstream gives up if it polls the last bytes and the server's close together. */
 static void stream(struct daemon_pair hosts, const char *program, const char *env)
 {
     struct process *client = converse(
         hosts, (struct conversation){.server = text("%s " SIZES, program),
                                      .client = text("%s " SIZES " -s %s", program, hosts.server->address),
                                      .least_bytes = SIZES_BYTES,
+                                     .racy_status = strstr(program, "-T a") ? POLLHUP : 0,
                                      .env = env});
 
-    must(process_printed(client, "custom") && !process_printed(client, "failed"), "%s",
-         process_report(client));
+    must((client->status == POLLHUP || process_printed(client, "custom")) &&
+             !process_printed(client, "failed"),
+         "%s", process_report(client));
 }
 
 TestOnBoth(rsockets, streams)
