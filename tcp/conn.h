@@ -92,6 +92,7 @@ struct sender {
     bool wants_fin : 1;
     bool wants_draw : 1;
     bool owes_cwr : 1;
+    bool awaits_pacer : 1;
     uint32_t drawn_seq; /* the byte before this was resent to draw an ACK */
     uint32_t mtu_lowered_s;
 };

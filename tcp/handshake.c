@@ -274,7 +274,7 @@ struct tcp_conn *tcp_listen_input(struct tcp_stack *stack, const struct packet *
     } else if (!(flags & (TCP_SYN | TCP_RST))) {
         conn = open_by_cookie(stack, segment);
         /* It may have overtaken the segment that will prove its cookie. */
-        if (!conn && segment->length > 0 && stack->now_ns < stack->cookies_until_ns)
+        if (!conn && stack->now_ns < stack->cookies_until_ns)
             return NULL;
     }
     if (!conn)

@@ -4,8 +4,11 @@
  */
 #include "conn.h"
 
-/* Time that the pacer lets a late core make up in one burst. */
+/* The burst that may follow a pause. */
 #define PACE_CREDIT_NS NS_PER_MS
+/* Time that a core may make up after waking late. A rate that it could not keep would be measured as the
+ * path's. */
+#define PACE_CATCH_UP_NS (10 * NS_PER_MS)
 /* It sleeps at least this long, so that a fast flow leaves in bursts worth a turn. */
 #define PACE_SLEEP_MIN_NS (20 * NS_PER_US)
 
@@ -23,7 +26,8 @@ static bool congestion_allows(struct tcp_conn *conn)
         return true;
     if (flight >= conn->cc.cwnd / 2)
         conn->snd.cwnd_limited_seq = conn->snd.nxt;
-    if (flight < conn->cc.cwnd)
+    conn->snd.awaits_pacer = flight < conn->cc.cwnd;
+    if (conn->snd.awaits_pacer)
         tcp_wake_by(conn, MAX(conn->snd.pace_ns, now_ns + PACE_SLEEP_MIN_NS));
     return false;
 }
@@ -42,6 +46,16 @@ static uint64_t unique_time_ns(struct tcp_conn *conn)
 {
     conn->snd.last_sent_ns = MAX(conn->stack->now_ns, conn->snd.last_sent_ns + 1);
     return conn->snd.last_sent_ns;
+}
+
+static void pace(struct tcp_conn *conn, uint32_t length)
+{
+    struct sender *snd = &conn->snd;
+    uint64_t now_ns = conn->stack->now_ns;
+    uint64_t credit_ns = snd->awaits_pacer ? PACE_CATCH_UP_NS : PACE_CREDIT_NS;
+
+    snd->pace_ns =
+        MAX(snd->pace_ns, now_ns - MIN(now_ns, credit_ns)) + length * NS_PER_S / conn->cc.pacing_bytes_per_s;
 }
 
 static inline void note_sent(struct tcp_conn *conn, struct sent *sent)
@@ -66,8 +80,7 @@ static inline void note_sent(struct tcp_conn *conn, struct sent *sent)
     TAILQ_INSERT_TAIL(&conn->board.in_flight, sent, state_link);
     conn->recovery.prr_sent += sent->length;
     if (conn->cc.pacing_bytes_per_s)
-        snd->pace_ns = MAX(snd->pace_ns, now_ns - MIN(now_ns, PACE_CREDIT_NS)) +
-                       sent->length * NS_PER_S / conn->cc.pacing_bytes_per_s;
+        pace(conn, sent->length);
     conn->clocks.probe_start_ns = now_ns;
     tcp_alarm_by(conn, now_ns + tcp_probe_interval_ns(conn));
 }
@@ -272,6 +285,7 @@ void tcp_drained(struct tcp_conn *conn, bool waiting)
     uint32_t flight = tcp_flight_bytes(conn);
 
     if (flight < conn->cc.cwnd && !next_pending(&conn->board)) {
+        conn->snd.awaits_pacer = false;
         conn->rate.is_app_limited = true;
         conn->rate.app_limited_until = conn->rate.delivered + flight;
     }

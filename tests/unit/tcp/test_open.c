@@ -156,10 +156,23 @@ Test(tcp_open, a_wrong_or_stale_cookie_opens_nothing)
     peer_sends(.flags = SYN);
     peer_expects(.flags = SYN | ACK);
     peer_sends(.seq = 1, .ack = 257);
-    peer_expects(.flags = RST, .seq = 257);
     peer_waits(130 * S);
+    peer_discards();
     peer_sends(.seq = 1, .ack = 1);
+    peer_expects(.flags = RST, .seq = 1);
     expect_eq(peer.weft->owner_count, 0);
+}
+
+Test(tcp_open, segments_that_overtake_the_cookies_proof_draw_no_reset)
+{
+    fill_half_open();
+    peer_sends(.flags = SYN);
+    peer_expects(.flags = SYN | ACK);
+    peer_sends(.seq = 21, .ack = 1, .length = 20);
+    peer_sends(.seq = 41, .ack = 1);
+    peer_expects_nothing();
+    peer_sends(.seq = 1, .ack = 1, .length = 20);
+    peer_expects(.seq = 1, .ack = 21);
 }
 
 Test(tcp_open, first_sequence_numbers_depend_on_the_flow_and_the_secret)

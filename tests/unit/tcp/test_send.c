@@ -249,3 +249,15 @@ Test(tcp_send, offload_leaves_the_pseudo_header_sum_for_the_nic)
     expect_eq(((struct rte_tcp_hdr *)(ip + 1))->cksum, rte_ipv4_phdr_cksum(ip, 0));
     rte_pktmbuf_free(frame);
 }
+
+Test(tcp_send, a_core_that_wakes_late_makes_up_the_pacers_time)
+{
+    peer_connects();
+    weft_sends(100 * MSS);
+    peer_waits(RTT);
+    peer_discards();
+    peer_sends(.seq = 1, .ack = 10001);
+    tcp_advance(peer.weft->tcp, peer.now_ns += RTT / 2);
+    host_finish_turn(peer.weft);
+    expect_eq(peer_discards(), 20);
+}
