@@ -12,6 +12,8 @@
 #define STEP_BYTES ((size_t)64 << 20)
 /* The rest of the old mapping, the fence, the shared pages and their home. */
 #define MAPPINGS_PER_EXTENT 4U
+/* And one more for each page, whose copy costs about as much. */
+#define DESCRIPTORS_WORTH_CHECKING 1024U
 
 /* A run of shared pages. Extents never overlap. */
 struct extent {
@@ -86,11 +88,12 @@ static void cut(struct range piece, struct extent *spare)
 bool pages_may_share(struct range range)
 {
     const char *setting = getenv("WEFT_MOVE_PAGES");
+    size_t bytes = range_bytes(range);
     struct range gap;
 
     return !(setting && strcmp(setting, "0") == 0) && !store_compromised && userfault_is_open() &&
-           range_tree_take_gap(&extents, &range, &gap) &&
-           mappings_can_spare(MAPPINGS_PER_EXTENT, range.end - gap.start) && !process_has_pinned_pages();
+           range_tree_take_gap(&extents, &range, &gap) && mappings_can_spare(MAPPINGS_PER_EXTENT, bytes) &&
+           !process_has_pinned_pages(DESCRIPTORS_WORTH_CHECKING + bytes / page_bytes());
 }
 
 static bool share_step(struct range step)
@@ -254,7 +257,7 @@ static bool settle(struct range range, uintptr_t shift, enum fate fate)
 
 void pages_unshare(struct range range)
 {
-    if (range_tree_first(&extents, range) && !process_has_pinned_pages())
+    if (range_tree_first(&extents, range) && !process_has_pinned_pages(SIZE_MAX))
         settle(range, 0, FATE_MOVE_OUT);
 }
 

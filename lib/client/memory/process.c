@@ -2,6 +2,8 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <linux/capability.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
@@ -20,7 +22,8 @@ struct malloc_header {
 #define MALLOC_FLAGS   7U
 #define MALLOC_MMAPPED 2U
 
-struct threads {
+/* A directory of /proc whose entries are numbers. opendir() would allocate. */
+struct listing {
     int fd;
     ssize_t taken, filled;
     _Alignas(struct dirent64) char entries[1024];
@@ -33,37 +36,48 @@ void process_set_watcher(pid_t thread_id)
     watcher_id = thread_id;
 }
 
-static bool threads_open(struct threads *threads)
+static bool listing_open(struct listing *listing, const char *path)
 {
-    threads->taken = threads->filled = 0;
-    threads->fd = open("/proc/self/task", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    return threads->fd >= 0;
+    listing->taken = listing->filled = 0;
+    listing->fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return listing->fd >= 0;
 }
 
-/* 0 after the last. opendir() would allocate. */
-static pid_t threads_next(struct threads *threads)
+/* NULL after the last. */
+static const char *listing_next(struct listing *listing)
 {
     for (;;) {
-        if (threads->taken == threads->filled) {
-            threads->taken = 0;
-            threads->filled = getdents64(threads->fd, threads->entries, sizeof(threads->entries));
-            if (threads->filled <= 0)
-                return 0;
+        if (listing->taken >= listing->filled) {
+            listing->taken = 0;
+            listing->filled = getdents64(listing->fd, listing->entries, sizeof(listing->entries));
+            if (listing->filled <= 0)
+                return NULL;
         }
-        const struct dirent64 *entry = (const void *)(threads->entries + threads->taken);
-        pid_t id = (pid_t)strtol(entry->d_name, NULL, 10);
+        const struct dirent64 *entry = (const void *)(listing->entries + listing->taken);
 
-        threads->taken += entry->d_reclen;
-        if (id != 0 && id != watcher_id)
+        listing->taken += entry->d_reclen;
+        if (entry->d_name[0] != '.')
+            return entry->d_name;
+    }
+}
+
+/* 0 after the last. */
+static pid_t threads_next(struct listing *threads)
+{
+    for (const char *name; (name = listing_next(threads));) {
+        pid_t id = (pid_t)strtol(name, NULL, 10);
+
+        if (id != watcher_id)
             return id;
     }
+    return 0;
 }
 
 bool process_has_other_threads(void)
 {
-    struct threads threads;
+    struct listing threads;
 
-    if (!threads_open(&threads))
+    if (!listing_open(&threads, "/proc/self/task"))
         return true;
     bool alone = threads_next(&threads) == gettid() && threads_next(&threads) == 0;
     close(threads.fd);
@@ -106,10 +120,10 @@ static bool is_interrupted(struct range range)
 
 bool process_is_stack(struct range range)
 {
-    struct threads threads;
+    struct listing threads;
     uintptr_t nearest_top = UINTPTR_MAX;
 
-    if (!threads_open(&threads))
+    if (!listing_open(&threads, "/proc/self/task"))
         return true;
     for (pid_t id; (id = threads_next(&threads)) != 0;) {
         uintptr_t top = stack_top(id);
@@ -130,14 +144,50 @@ bool process_runs_on(struct range range)
            range_holds(range, (uintptr_t)&errno) || range_holds(range, (uintptr_t)&watcher_id);
 }
 
-bool process_has_pinned_pages(void)
+/* The number after label, or the largest there is if that is missing. */
+static uint64_t field_of(const char *text, const char *label, int base)
 {
-    static const char label[] = "\nVmPin:";
+    const char *field = strstr(text, label);
+
+    return field ? strtoull(field + strlen(label), NULL, base) : UINT64_MAX;
+}
+
+static bool is_ring_with_buffers(int directory, const char *descriptor)
+{
+    char target[32] = "";
+    char path[64];
+    char details[4096];
+
+    if (readlinkat(directory, descriptor, target, sizeof(target) - 1) < 0 ||
+        strcmp(target, "anon_inode:[io_uring]") != 0)
+        return false;
+    (void)snprintf(path, sizeof(path), "/proc/thread-self/fdinfo/%.16s", descriptor);
+    system_read_file(path, details, sizeof(details));
+    return field_of(details, "\nUserBufs:", 10) != 0;
+}
+
+static bool has_ring_with_buffers(size_t descriptors_max)
+{
+    struct listing descriptors;
+    bool found = false;
+
+    if (!listing_open(&descriptors, "/proc/thread-self/fd"))
+        return true;
+    for (const char *name; !found && (name = listing_next(&descriptors));)
+        found = descriptors_max-- == 0 || is_ring_with_buffers(descriptors.fd, name);
+    close(descriptors.fd);
+    return found;
+}
+
+bool process_has_pinned_pages(size_t descriptors_max)
+{
     char status[4096];
 
     system_read_file("/proc/thread-self/status", status, sizeof(status));
-    const char *field = strstr(status, label);
-    return !field || strtoul(field + strlen(label), NULL, 10) != 0;
+    if (field_of(status, "\nVmPin:", 10) != 0)
+        return true;
+    /* Newer kernels leave io_uring's buffers out of VmPin for a process that may lock without limit. */
+    return field_of(status, "\nCapPrm:", 16) >> CAP_IPC_LOCK & 1 && has_ring_with_buffers(descriptors_max);
 }
 
 /* The header is outside the program's block, though on the same page. */

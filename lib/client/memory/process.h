@@ -9,8 +9,11 @@ bool process_has_other_threads(void);
 bool process_is_stack(struct range range);
 /* Whether the calling thread would stop itself by write-protecting range. */
 bool process_runs_on(struct range range);
-/* Whether io_uring, VFIO or a real RDMA device holds any page, and so would keep the old one. */
-bool process_has_pinned_pages(void);
+/*
+ * Whether io_uring or a real RDMA device holds any page, and so would keep the old one. Finding out may mean
+ * looking at each descriptor, which is given up after this many.
+ */
+bool process_has_pinned_pages(size_t descriptors_max);
 
 /* The pages that may move for a region: those inside it, and its edges where glibc mapped them for it alone.
  */

@@ -186,28 +186,29 @@ SCENARIO(moving, heap_blocks_leak_no_mappings, PRIVILEGED | ONE_THREAD)
     must(count_mappings() <= mappings + 1, "%zu, from %zu", count_mappings(), mappings);
 }
 
-SCENARIO(moving, forty_thousand_regions_leave_mappings_to_spare, ONE_THREAD | OLD_KERNEL)
+SCENARIO(moving, tens_of_thousands_of_regions_leave_mappings_to_spare, ONE_THREAD | OLD_KERNEL)
 {
-    enum {
-        REGIONS = 40000
-    };
-    static struct ibv_mr *regions[REGIONS];
-    uint8_t *pages = map_pages(2 * PAGE * REGIONS);
-    uint8_t *last = pages + 2 * PAGE * (REGIONS - 1);
+    /* With two mappings each, the larger number would pass the kernel's limit. */
+    size_t count = rig.setting == OLD_KERNEL ? 3000 : 34000;
+    struct ibv_mr **regions = calloc(count, sizeof(void *));
+    uint8_t *pages = map_pages(2 * PAGE * count);
+    uint8_t *last = pages + 2 * PAGE * (count - 1);
 
     pages[0] = 0;
     size_t mappings = count_mappings();
-    for (size_t i = 0; i < REGIONS; i++)
+    for (size_t i = 0; i < count; i++)
         regions[i] = enrol(pages + 2 * PAGE * i, PAGE);
-    must(is_shared(pages) && !is_shared(last) && count_mappings() < 20000, "%zu", count_mappings());
+    must(is_shared(pages) && !is_shared(last) &&
+             count_mappings() < (rig.setting == OLD_KERNEL ? 4200 : 17000),
+         "%zu", count_mappings());
     check_carries_data(regions[0]);
-    check_carries_data(regions[REGIONS - 1]);
+    check_carries_data(regions[count - 1]);
 
     unmap_unseen(last, PAGE);
     map_again(last, PAGE, 7);
-    peer_is_refused(regions[REGIONS - 1], 0, PAGE);
-    for (size_t i = 0; i < REGIONS; i++)
-        withdraw(regions[i * 7 % REGIONS]);
+    peer_is_refused(regions[count - 1], 0, PAGE);
+    for (size_t i = 0; i < count; i++)
+        withdraw(regions[i * 7 % count]);
     must(all_bytes_are(last, PAGE, 7) && !is_shared(pages));
     must(rig.setting == OLD_KERNEL || count_mappings() < mappings + 100, "%zu, from %zu", count_mappings(),
          mappings);
