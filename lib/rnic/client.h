@@ -42,6 +42,7 @@ struct rnic_client {
     TAILQ_ENTRY(rnic_client) link;
     struct rnic_identity identity;
     struct user *user;
+    uint32_t first_dialled_id; /* of those that go where it last dialled; may be stale */
     struct seat seats[];
 };
 

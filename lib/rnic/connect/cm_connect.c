@@ -121,11 +121,34 @@ static struct startup_wishes wishes_of(const struct cm_id *id, const struct abi_
     };
 }
 
+/*
+ * perftest's server closes the listener of its control connection, and listens again only after telling its
+ * client to go on. Hardware is too slow to notice. So a refusal by a server that the program is already
+ * connected to is not believed at first.
+ */
+static bool is_calling_again(struct cm_id *id)
+{
+    struct cm_id *first = client_find(id->client, OBJECT_ID, id->client->first_dialled_id);
+    bool again = first && first->core && first->route.remote.port == id->route.remote.port &&
+                 ip_addr_equal(&first->route.remote.addr, &id->route.remote.addr);
+
+    if (again) {
+        core_borrow(first->core);
+        again = first->stream && first->established;
+        core_return(first->core);
+    }
+    if (!again)
+        id->client->first_dialled_id = id->handle;
+    return again;
+}
+
 static int dial(struct cm_id *id, struct qp *qp, const struct abi_connect *connect)
 {
     const struct rnic *rnic = id->client->rnic;
     const struct abi_route *route = &id->route;
     struct startup_wishes wishes = wishes_of(id, connect);
+
+    wishes.awaits_listener = is_calling_again(id);
     struct rnic_core *core = rnic->cores[tcp_steer_flow(&route->local, &route->remote, rnic->core_count)];
     struct rnic_core *home = qp_borrow_with(qp, core);
     int error = can_connect(qp) ? 0 : EINVAL;

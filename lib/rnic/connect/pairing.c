@@ -58,7 +58,7 @@ struct rnic_core *pairing_self_core(struct rnic *rnic)
 
 static struct startup_wishes wishes_of(const struct qp *qp, struct span private_data)
 {
-    return (struct startup_wishes){ABI_READS_MAX, ABI_READS_MAX, qp->attr.traffic_class, private_data};
+    return (struct startup_wishes){ABI_READS_MAX, ABI_READS_MAX, qp->attr.traffic_class, private_data, false};
 }
 
 static uint32_t send_psn(const struct qp *qp)

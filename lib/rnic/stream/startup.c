@@ -12,6 +12,7 @@
  * accepting. */
 #define FIRST_FPDU_WAIT_NS (200 * NS_PER_MS)
 #define REDIAL_NS          NS_PER_MS
+#define LISTENER_WAIT_NS   (2 * NS_PER_S)
 /* The initiator should be the one to time out, and so learn the true cause. */
 #define RESPONDER_GRACE_NS NS_PER_S
 /* Soft-iWARP can overlook FPDUs that come right behind its Reply, until something more arrives. */
@@ -25,6 +26,7 @@ struct startup {
     struct ip_endpoint local, remote;
     uint8_t traffic_class;
     uint8_t private_data[ABI_PRIVATE_DATA_MAX];
+    uint64_t redial_until_ns;
     uint32_t received;
     uint8_t frame[MPA_START_BYTES_MAX]; /* the peer's */
 };
@@ -100,6 +102,7 @@ int startup_dial(struct qp *qp, struct cm_id *id, const struct ip_endpoint *loca
     startup->local = *local;
     startup->remote = *remote;
     startup->traffic_class = wishes->traffic_class;
+    startup->redial_until_ns = wishes->awaits_listener ? stream->core->now_ns + LISTENER_WAIT_NS : 0;
     startup->own = wish_for(config, wishes);
     startup->own.private_data.data =
         memcpy(startup->private_data, wishes->private_data.data, wishes->private_data.length);
@@ -389,7 +392,10 @@ void startup_on_closed(struct stream *stream, int error)
 
     if (error == ECONNRESET && unanswered && retry_with_revision_1(stream))
         return;
-    stream_lose(stream, error);
+    if (error == ECONNREFUSED && stream->core->now_ns < stream->startup->redial_until_ns)
+        core_start_timer(stream->core, &stream->phase_timer, 5 * REDIAL_NS);
+    else
+        stream_lose(stream, error);
 }
 
 static void nudge(struct stream *stream)

@@ -8,6 +8,7 @@ struct startup_wishes {
     uint8_t ird, ord;
     uint8_t traffic_class;
     struct span private_data; /* at most ABI_PRIVATE_DATA_MAX */
+    bool awaits_listener;     /* dial again for a while if nobody listens */
 };
 
 /* Gives the queue pair, which must be on the flow's core, a stream. The id may be NULL. Returns 0 or an

@@ -41,6 +41,24 @@ Test(connect, refused_without_a_listener_and_accepted_the_moment_there_is_one)
     daemon_stop(weftd);
 }
 
+Test(connect, a_server_that_listens_again_late_is_waited_for_by_those_connected_to_it)
+{
+    daemon_start_loop("");
+    uint16_t port = unused_port();
+
+    for (int round = 0; round < 3; round++) {
+        struct end *client = round == 0 ? NULL : request_connection(port);
+
+        sleep_ms(50);
+        struct rdma_cm_id *listener = cm_listen("127.0.0.1", port);
+        client = client != NULL ? client : request_connection(port);
+        end_accept(listener, NULL);
+        expect_cm_event(client->id->channel, RDMA_CM_EVENT_ESTABLISHED);
+        cm_destroy_id(listener);
+    }
+    expect_cm_event(request_connection(port)->id->channel, RDMA_CM_EVENT_REJECTED);
+}
+
 Test(connect, accept_after_twenty_seconds)
 {
     daemon_start_loop("");
@@ -206,7 +224,8 @@ Test(connect, a_read_of_an_end_with_no_read_depth_draws_a_terminate)
     struct pair pair = pair_connect_with(NULL, &no_reads);
     struct ibv_sge sge = region_sge(region_create(pair.client->pd, 4096, ACCESS_ALL), 0, 4096);
 
-    post(pair.client, work_request(IBV_WR_RDMA_READ, &sge, region_create(pair.server->pd, 4096, ACCESS_ALL), 0));
+    post(pair.client,
+         work_request(IBV_WR_RDMA_READ, &sge, region_create(pair.server->pd, 4096, ACCESS_ALL), 0));
     expect_completion(pair.client->send_cq, IBV_WC_REM_INV_REQ_ERR);
     must(daemon_stat(weftd, "rdmap.terminates_out") == 1);
 }
