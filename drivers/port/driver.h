@@ -57,9 +57,14 @@ bool interface_check(struct port *port, const struct port_params *params, uint16
                      struct port_error *error);
 void interface_warn_of_offloads(const char *name, bool sees_merged_frames);
 bool has_capability(int capability);
-/* Receive queues in use. */
-uint32_t interface_queue_count(const char *name);
+
 uint64_t interface_service(struct port *port, const struct port_pause *pause, uint64_t now_ns);
+
+struct interface_queues {
+    uint32_t combined, receive_only; /* both 0 if the driver does not say */
+};
+
+struct interface_queues interface_queues(const char *name);
 
 /* sockets.c. DPDK's drivers do not tell their descriptors. Lists those that match, in ascending order. */
 uint32_t sockets_find(bool (*matches)(int fd, const struct port *port), const struct port *port, int *fds,

@@ -76,11 +76,12 @@ void interface_warn_of_offloads(const char *name, bool sees_merged_frames)
                     name, name);
 }
 
-uint32_t interface_queue_count(const char *name)
+struct interface_queues interface_queues(const char *name)
 {
     struct ethtool_channels channels = {.cmd = ETHTOOL_GCHANNELS};
 
-    return ask_ethtool(name, &channels) ? MAX(channels.combined_count + channels.rx_count, 1) : 1;
+    ask_ethtool(name, &channels);
+    return (struct interface_queues){.combined = channels.combined_count, .receive_only = channels.rx_count};
 }
 
 uint64_t interface_service(struct port *port, const struct port_pause *pause, uint64_t now_ns)

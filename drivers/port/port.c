@@ -86,12 +86,10 @@ static bool bring_up(struct port *port, const struct port_params *params, struct
     if (!start_dpdk(port, &pool, error) || !probe(port, &plan, error) ||
         !ethdev_configure(port, params, &plan, error))
         return false;
-    if (plan.is_nic || plan.keeps_mac) {
-        struct rte_ether_addr mac;
-
-        rte_eth_macaddr_get(port->id, &mac);
+    struct rte_ether_addr mac;
+    if ((plan.is_nic || plan.keeps_mac) && rte_eth_macaddr_get(port->id, &mac) == 0 &&
+        rte_is_valid_assigned_ether_addr(&mac))
         memcpy(port->mac, mac.addr_bytes, sizeof(port->mac));
-    }
     return port->driver->start ? port->driver->start(port, error) : ethdev_start(port, error);
 }
 

@@ -38,6 +38,25 @@ static bool check_program(const char *name, struct port_error *error)
                      name, name);
 }
 
+/* Flows on a queue without a socket would be missed, and the driver opens only combined queues. */
+static bool count_queues(struct port *port, const struct port_params *params, struct port_error *error)
+{
+    const char *name = port->spec.target;
+    struct interface_queues queues = interface_queues(name);
+    uint32_t receive_only_max = queues.combined > 0 ? 0 : 1;
+
+    if (queues.receive_only > receive_only_max)
+        return port_fail(error,
+                         "%s has %u receive queues that the xdp port cannot serve; run: ethtool -L %s rx %u",
+                         name, queues.receive_only, name, receive_only_max);
+    if (queues.combined > XDP_QUEUES_MAX)
+        return port_fail(error, "%s has %u queues, and the xdp port takes %u; run: ethtool -L %s combined %u",
+                         name, queues.combined, XDP_QUEUES_MAX, name,
+                         MIN(params->core_count, XDP_QUEUES_MAX));
+    port->queue_count = (uint16_t)MAX(queues.combined, 1);
+    return true;
+}
+
 static bool xdp_plan(struct port *port, const struct port_params *params, struct port_plan *plan,
                      struct port_error *error)
 {
@@ -53,19 +72,17 @@ static bool xdp_plan(struct port *port, const struct port_params *params, struct
         return port_fail(
             error, "%s has an MTU of %d, too large for XDP; use packet:%s, or run: ip link set %s mtu %d",
             name, request.ifr_mtu, name, name, XDP_MTU_MAX);
-    uint32_t queue_count = interface_queue_count(name);
-    if (queue_count > XDP_QUEUES_MAX)
-        return port_fail(error, "%s has %u queues, and the xdp port takes %u; run: ethtool -L %s combined %u",
-                         name, queue_count, XDP_QUEUES_MAX, name, MIN(params->core_count, XDP_QUEUES_MAX));
+    if (!count_queues(port, params, error))
+        return false;
     if (!check_program(name, error))
         return false;
     /* The dispatcher would leave pinned files behind. */
     setenv("LIBXDP_SKIP_DISPATCHER", "1", 1);
     libbpf_set_print(NULL);
-    port->queue_count = (uint16_t)queue_count;
+
     port->capabilities = UINT64_C(1) << CAP_NET_ADMIN;
     (void)snprintf(plan->device, sizeof(plan->device), "net_af_xdp0,iface=%s,queue_count=%u", name,
-                   queue_count);
+                   port->queue_count);
     plan->room_bytes = (uint32_t)MAX(port->mtu, RTE_ETHER_MTU) + FRAME_OVERHEAD_BYTES + XDP_PACKET_HEADROOM;
     plan->descriptors = XDP_DESCRIPTORS;
     plan->frames_per_queue = 2 * XDP_DESCRIPTORS;

@@ -1,0 +1,159 @@
+/* Each kind of port carries iWARP, and the kernel's traffic beside it. */
+#include <signal.h>
+#include <string.h>
+
+#include "wires.h"
+
+ParameterizedTestParameters(traffic, full_size_frames_pass_for_both_stacks)
+{
+    WIRES({"packet", 1500}, {"packet", 9000}, {"xdp", 1500}, {"xdp", 3400}, {"memif", 1500}, {"memif", 9000});
+}
+
+ParameterizedTest(struct wire *wire, traffic, full_size_frames_pass_for_both_stacks)
+{
+    static const char *const addresses[] = {SERVER_V4, SERVER_V6};
+    struct daemon_pair hosts = hosts_start(wire, "");
+
+    for (size_t i = 0; i < 2; i++) {
+        expect_rping(hosts, addresses[i]);
+        expect_full_size_ping(hosts.client->options.netns, addresses[i], wire->mtu);
+        expect_kernel_tcp(hosts.server->options.netns, hosts.client->options.netns, addresses[i]);
+    }
+    /* A late acknowledgement draws a probe on a busy machine, but only a loss starts a recovery. */
+    must(daemon_stat(hosts.server, "tcp.recoveries") + daemon_stat(hosts.client, "tcp.recoveries") == 0);
+    int64_t dropped_while_down = daemon_stat(hosts.client, "port.tx_dropped");
+    expect_write_bw(hosts, SERVER_V4);
+    must(daemon_stat(hosts.server, "tcp.ip_bad_frames") + daemon_stat(hosts.server, "tcp.bad_checksums") ==
+         0);
+    must(daemon_stat(hosts.client, "port.tx_dropped") == dropped_while_down);
+    daemon_stop(hosts.server);
+    daemon_stop(hosts.client);
+}
+
+static struct daemon *start_behind_router(const struct wire *wire, const struct netns *router, int subnet)
+{
+    struct netns *netns = netns_create();
+    const char *leg = text("leg%d", subnet);
+
+    veth_create(netns, "wire", router, leg, wire->mtu);
+    shell(router, "ip address add 10.77.%d.254/24 dev %s; ip address add fd77:%d::fe/64 dev %s nodad", subnet,
+          leg, subnet, leg);
+    return host_start(netns, text("10.77.%d.1", subnet),
+                      text("--port %s:wire --addr 10.77.%d.1/24 --gateway 10.77.%d.254 "
+                           "--addr fd77:%d::1/64 --gateway fd77:%d::fe",
+                           wire->kind, subnet, subnet, subnet, subnet));
+}
+
+ParameterizedTestParameters(traffic, crosses_a_kernel_router)
+{
+    WIRES({"packet", 1500}, {"xdp", 1500});
+}
+
+ParameterizedTest(struct wire *wire, traffic, crosses_a_kernel_router)
+{
+    struct netns *router = netns_create();
+    struct daemon_pair hosts = {start_behind_router(wire, router, 1), start_behind_router(wire, router, 2)};
+
+    shell(router, "sysctl -w net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1");
+    expect_rping(hosts, "10.77.1.1");
+    expect_rping(hosts, "fd77:1::1");
+    expect_write_bw(hosts, "10.77.1.1");
+    expect_kernel_tcp(hosts.server->options.netns, hosts.client->options.netns, "10.77.1.1");
+    expect_kernel_tcp(hosts.server->options.netns, hosts.client->options.netns, "fd77:1::1");
+}
+
+ParameterizedTestParameters(traffic, both_stacks_use_the_vlan)
+{
+    WIRES({"packet", 1500}, {"xdp", 1500}, {"memif", 1500});
+}
+
+ParameterizedTest(struct wire *wire, traffic, both_stacks_use_the_vlan)
+{
+    struct daemon_pair hosts = hosts_start(wire, "--set port.vlan=77");
+
+    expect_rping(hosts, SERVER_V4);
+    expect_full_size_ping(hosts.client->options.netns, SERVER_V4, wire->mtu);
+    expect_kernel_tcp(hosts.server->options.netns, hosts.client->options.netns, SERVER_V4);
+}
+
+ParameterizedTestParameters(traffic, four_cores_share_one_queue)
+{
+    WIRES({"packet", 1500}, {"memif", 9000});
+}
+
+ParameterizedTest(struct wire *wire, traffic, four_cores_share_one_queue)
+{
+    struct daemon_pair hosts = hosts_start(wire, "--cores 0,0,0,0");
+    struct process *server = spawn(ON(hosts.server), "ucmatose -c 32");
+
+    daemon_await_listener(hosts.server, server);
+    must(
+        process_printed(run_ok(ON(hosts.client), "ucmatose -c 32 -s " SERVER_V4), "data transfers complete"));
+    process_wait_ok(server);
+    expect_write_bw(hosts, SERVER_V4);
+    expect_rping((struct daemon_pair){hosts.server, hosts.server}, SERVER_V4);
+    must(daemon_stat(hosts.server, "port.handoff_frames") > 0);
+    must(daemon_stat(hosts.server, "port.local_frames") > 0);
+    daemon_stop(hosts.server);
+}
+
+Test(traffic, tap_has_the_kernel_at_the_far_end)
+{
+    struct netns *netns = netns_create();
+    struct daemon *weftd = host_start(netns, SERVER_V4, "--port tap:wire --addr " SERVER_V4 "/24");
+
+    shell(netns, "ip address add " CLIENT_V4 "/24 dev wire");
+    expect_full_size_ping(netns, SERVER_V4, 1500);
+    shell(netns, "ip link set wire down");
+    daemon_await_status(weftd, "link_up", false);
+    shell(netns, "ip link set wire up");
+    expect_full_size_ping(netns, SERVER_V4, 1500);
+    daemon_stop(weftd);
+    must(!strstr(shell(netns, "ip link"), "wire"));
+}
+
+/* To the memif port this is also a peer that is not Weft: it has no bell. */
+Test(traffic, vdev_takes_a_dpdk_device_string)
+{
+    const char *path = scratch_path("wire");
+    struct daemon_pair hosts;
+
+    hosts.server = daemon_start((struct daemon_options){
+        .flags =
+            text("--port vdev:net_memif0,role=server,socket-abstract=no,socket=%s --addr " SERVER_V4 "/24",
+                 path)});
+    hosts.client = host_start(NULL, CLIENT_V4, text("--port memif:client:%s --addr " CLIENT_V4 "/24", path));
+    daemon_await_status(hosts.server, "link_up", true);
+    expect_rping(hosts, SERVER_V4);
+    daemon_kill(hosts.server);
+    daemon_await_status(hosts.client, "link_up", false);
+    daemon_stop(hosts.client);
+}
+
+/* The XDP driver frees what it has sent only when it is called again. */
+Test(traffic, frames_that_a_port_sits_on_are_reclaimed)
+{
+    struct daemon_pair hosts = hosts_start(&(struct wire){"xdp", 3400}, "--set tcp.memory=8M");
+    int64_t at_rest = daemon_stat(hosts.client, "port.mbufs_in_use");
+
+    for (int burst = 0; burst < 2; burst++) {
+        expect_write_bw(hosts, SERVER_V4);
+        eventually(daemon_stat(hosts.client, "port.mbufs_in_use") <= at_rest);
+    }
+}
+
+ParameterizedTestParameters(traffic, an_idle_core_stays_asleep)
+{
+    WIRES({"packet", 1500}, {"xdp", 1500}, {"memif", 1500});
+}
+
+ParameterizedTest(struct wire *wire, traffic, an_idle_core_stays_asleep)
+{
+    struct daemon_pair hosts = hosts_start(wire, "");
+    int64_t before;
+
+    expect_rping(hosts, SERVER_V4);
+    /* A core that napped would do so fifty times. */
+    eventually((before = daemon_stat(hosts.server, "port.sleeps"), sleep_ms(500),
+                daemon_stat(hosts.server, "port.sleeps") - before < 10));
+}
