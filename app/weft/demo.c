@@ -21,7 +21,7 @@ struct perftest {
 
 static const struct perftest perftests[] = {
     {"Bandwidth of 1 MiB Writes", "ib_write_bw", "1048576", "2000"},
-    {"Latency of 8-byte Sends, one way", "ib_send_lat", "8", "20000"},
+    {"Latency of 8-byte Sends, one way", "ib_send_lat", "8", "10000"},
 };
 
 static pid_t start(const char *const *arguments, int output_fd)
