@@ -121,8 +121,8 @@ Test(bench, quantiles_are_right_to_a_thousandth)
     for (uint64_t value = 1; value <= 100000; value++)
         histogram_add(&histogram, value);
     cr_assert_eq(histogram_quantile(&histogram, 0.01), 1000);
-    cr_assert_float_eq(histogram_quantile(&histogram, 0.5), 50000, 50);
-    cr_assert_float_eq(histogram_quantile(&histogram, 0.999), 99900, 100);
+    cr_assert_float_eq((double)histogram_quantile(&histogram, 0.5), 50000, 50);
+    cr_assert_float_eq((double)histogram_quantile(&histogram, 0.999), 99900, 100);
     histogram_add(&histogram, UINT64_MAX);
     cr_assert_gt(histogram_quantile(&histogram, 1), UINT64_MAX - UINT64_MAX / 1000);
 }

@@ -5,9 +5,12 @@ Test(example, the_key_value_store_answers_by_reads)
 {
     struct daemon *weftd = daemon_start_loop("");
     const char *pairs = "colour=red empty= colour=blue";
+    /* The file that is installed, pointed at this build. */
+    const char *pkg_config =
+        text("PKG_CONFIG_PATH=%s pkg-config --define-variable=includedir=%s --define-variable=libdir=%s",
+             build_path("meson-private"), source_path("lib/client/memory/include"), build_path("lib/client"));
 
-    shell(NULL, "cc -o kv %s $(PKG_CONFIG_PATH=%s pkg-config --cflags --libs weft)",
-          source_path("app/examples/kv.c"), build_path("meson-uninstalled"));
+    shell(NULL, "cc -o kv %s $(%s --cflags --libs weft)", source_path("app/examples/kv.c"), pkg_config);
     /* Enough keys that some collide. */
     for (int i = 0; i < 900; i++)
         pairs = text("%s k%d=v%d", pairs, i, i);
