@@ -5,6 +5,7 @@ static const enum ibv_wc_opcode completion_opcodes[] = {
     [IBV_WR_RDMA_WRITE] = IBV_WC_RDMA_WRITE,
     [IBV_WR_RDMA_WRITE_WITH_IMM] = IBV_WC_RDMA_WRITE,
     [IBV_WR_SEND] = IBV_WC_SEND,
+    [IBV_WR_SEND_WITH_IMM] = IBV_WC_SEND,
     [IBV_WR_SEND_WITH_INV] = IBV_WC_SEND,
     [IBV_WR_RDMA_READ] = IBV_WC_RDMA_READ,
     [IBV_WR_ATOMIC_CMP_AND_SWP] = IBV_WC_COMP_SWAP,
@@ -124,9 +125,9 @@ static void check_delivery(struct end *end, const struct receive *receive,
                            const struct abi_completion *completion)
 {
     const struct work *work = next_delivery(end->peer);
-    uint8_t flags = is_write(work)                         ? IBV_WC_WITH_IMM
+    uint8_t flags = work->opcode == IBV_WR_SEND            ? 0
                     : work->opcode == IBV_WR_SEND_WITH_INV ? IBV_WC_WITH_INV
-                                                           : 0;
+                                                           : IBV_WC_WITH_IMM;
 
     END_REQUIRE(end, !end->receive_failed, "a receive succeeded after an error");
     END_REQUIRE(

@@ -5,6 +5,7 @@
 
 #define OUTAGE_NS_MAX     (10 * NS_PER_S)
 #define PAUSE_NS_MAX      (5 * NS_PER_MS)
+#define FAMINE_NS_MAX     (50 * NS_PER_MS)
 #define IPV6_MTU_MIN      1280U
 #define GARBLING_LASTS_NS (20 * NS_PER_S)
 
@@ -105,7 +106,7 @@ void disturb(struct end *end)
         suffer_mishap(end);
     if (program->dead || !random_one_in(&world->random, program->workload->disturbance_odds))
         return;
-    switch (random_below(&world->random, 4)) {
+    switch (random_below(&world->random, 5)) {
     case 0:
         cut_path(world, path, &program->node->station.path);
         break;
@@ -114,6 +115,11 @@ void disturb(struct end *end)
         break;
     case 2:
         pause_memory(program);
+        break;
+    case 3:
+        world_trace(world, "frames run short");
+        world_starve(world, random_scale(&world->random, 8),
+                     random_scale(&world->random, FAMINE_NS_MAX / NS_PER_US) * NS_PER_US);
         break;
     default:
         CLIENT_CALL(program->client, .op = ABI_MR_DETACH, .handle = program->regions[REGION_MIXED].key);

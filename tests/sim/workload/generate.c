@@ -21,7 +21,7 @@ static enum ibv_wr_opcode pick_opcode(const struct end *end)
 {
     const struct window *lent = &end->peer->window;
     enum ibv_wr_opcode opcode =
-        RANDOM_PICK(random_of(end), IBV_WR_SEND, IBV_WR_SEND, IBV_WR_SEND, IBV_WR_RDMA_WRITE,
+        RANDOM_PICK(random_of(end), IBV_WR_SEND, IBV_WR_SEND, IBV_WR_SEND_WITH_IMM, IBV_WR_RDMA_WRITE,
                     IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM, IBV_WR_RDMA_READ,
                     IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_ATOMIC_CMP_AND_SWP, IBV_WR_BIND_MW,
                     IBV_WR_LOCAL_INV, IBV_WR_SEND_WITH_INV);
@@ -31,6 +31,8 @@ static enum ibv_wr_opcode pick_opcode(const struct end *end)
     if (opcode == IBV_WR_LOCAL_INV && (lent->state != WINDOW_BOUND || lent->used_until > end->peer->retired))
         return IBV_WR_RDMA_READ;
     if (opcode == IBV_WR_SEND_WITH_INV && end->window.state != WINDOW_BOUND)
+        return IBV_WR_SEND;
+    if (opcode == IBV_WR_SEND_WITH_IMM && !end->connection->by_hand)
         return IBV_WR_SEND;
     return opcode;
 }
@@ -127,7 +129,6 @@ static void make_transfer(struct end *end, struct work *work, struct send *send)
         scatter(end, work, send);
         fetch_target(end, work);
     } else {
-        work->immediate = random_next(random_of(end));
         carry_payload(end, work, send);
         change_target(end, work, work->data);
     }
@@ -214,12 +215,14 @@ static void make_faulty(struct end *end, struct work *work, struct send *send)
 static void make_work(struct end *end, struct work *work, struct send *send)
 {
     work->opcode = pick_opcode(end);
+    work->immediate = random_next(random_of(end));
     switch (work->opcode) {
     case IBV_WR_SEND_WITH_INV:
         invalidate(&end->window, work);
         work->flags |= IBV_SEND_FENCE; /* Reads through the window must be answered first */
         /* fall through */
     case IBV_WR_SEND:
+    case IBV_WR_SEND_WITH_IMM:
         work->length = pick_length(end);
         work->target = UINT32_MAX; /* overlaps nothing */
         work->flags |= RANDOM_PICK(random_of(end), 0, IBV_SEND_SOLICITED);

@@ -1,5 +1,7 @@
 /* Turns a seed into devices, paths, programs and connections. Most choices are often off, to let others show.
  */
+#include <netinet/tcp.h>
+
 #include "workload.h"
 
 #define FIRST_OFFSET    64U
@@ -23,6 +25,10 @@ static struct path plan_path(struct random *random)
     path.reorder_odds = RANDOM_PICK(random, 0, 0, 50, 4);
     path.reorder_ns = RANDOM_PICK(random, path.delay_ns / 4, 3 * path.delay_ns, 5 * NS_PER_MS);
     path.corrupt_odds = RANDOM_PICK(random, 0, 0, 40);
+    path.split_odds = RANDOM_PICK(random, 0, 0, 0, 10, 2);
+    if (random_one_in(random, 3))
+        path.stripped_options =
+            random_next(random) & (1 << TCPOPT_WINDOW | 1 << TCPOPT_SACK_PERMITTED | 1 << TCPOPT_TIMESTAMP);
     return path;
 }
 
@@ -69,10 +75,12 @@ static void plan_nodes(struct workload *workload)
         world_trace(
             workload->world,
             "node %u: %u cores, budget %u, MTU %u, markers %d, CRC %d, revision %u, eager %d, congestion %u; "
-            "path %lu ns, %lu b/s, one in %u lost, %u reordered, %u duplicated, %u corrupt",
+            "path %lu ns, %lu b/s, one in %u lost, %u reordered, %u duplicated, %u corrupt, %u split; "
+            "options %#x stripped",
             i, params.core_count, params.frames_budget, config->tcp.mtu, config->markers, config->crc,
             config->mpa_revision, config->eager_placement, config->tcp.congestion, path->delay_ns,
-            path->bits_per_s, path->loss_odds, path->reorder_odds, path->duplicate_odds, path->corrupt_odds);
+            path->bits_per_s, path->loss_odds, path->reorder_odds, path->duplicate_odds, path->corrupt_odds,
+            path->split_odds, path->stripped_options);
     }
 }
 

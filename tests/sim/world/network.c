@@ -60,8 +60,8 @@ struct rte_mbuf *frame_from_bytes(struct world *world, const void *bytes, uint32
 {
     struct rte_mbuf *frame = rte_pktmbuf_alloc(world->frames);
 
-    REQUIRE(world, frame, "the pool has run out of frames");
-    memcpy(rte_pktmbuf_append(frame, length), bytes, length);
+    if (frame)
+        memcpy(rte_pktmbuf_append(frame, length), bytes, length);
     return frame;
 }
 
@@ -73,7 +73,12 @@ static void arrive(struct event *event)
     REQUIRE(to->world,
             !packet->held || !memcmp(rte_pktmbuf_mtod(packet->held, void *), packet->bytes, packet->length),
             "a frame changed while the port still held it");
-    to->receive(to, frame_from_bytes(to->world, packet->bytes, packet->length));
+
+    struct rte_mbuf *frame = frame_from_bytes(to->world, packet->bytes, packet->length);
+    if (frame)
+        to->receive(to, frame);
+    else
+        to->drops++;
     packet_free(packet);
 }
 
@@ -121,28 +126,16 @@ static bool harm(struct packet *packet, uint64_t queued_bytes)
     return true;
 }
 
-static void forward(struct station *from, struct station *to, struct rte_mbuf *frame)
+/* Returns the packet, if it is on its way unchanged. */
+static struct packet *enqueue(struct station *to, const uint8_t *bytes, uint32_t length)
 {
-    struct world *world = from->world;
+    struct world *world = to->world;
     const struct path *path = &to->path;
-    const uint8_t *bytes = rte_pktmbuf_mtod(frame, uint8_t *);
-    uint32_t length = frame->data_len;
-
-    if (world->now_ns < path->down_until_ns)
-        return;
-    if (path->mtu && length > RTE_ETHER_HDR_LEN + path->mtu) {
-        uint8_t answer[PACKET_TOO_BIG_BYTES_MAX];
-
-        if (!path->black_hole)
-            launch(from, answer, packet_too_big(answer, bytes, path->mtu), world->now_ns + path->delay_ns);
-        return;
-    }
-
     uint64_t start_ns = MAX(to->queue_empty_ns, world->now_ns);
     uint64_t queued_bytes = (start_ns - world->now_ns) * (path->bits_per_s / 8) / NS_PER_S;
     if (is_lost(to) || (path->queue_bytes && queued_bytes > path->queue_bytes)) {
         to->drops++;
-        return;
+        return NULL;
     }
     if (path->bits_per_s)
         to->queue_empty_ns =
@@ -155,7 +148,44 @@ static void forward(struct station *from, struct station *to, struct rte_mbuf *f
         arrival_ns += random_between(&world->random, 0, path->reorder_ns);
 
     struct packet *packet = launch(to, bytes, length, arrival_ns);
-    if (!harm(packet, queued_bytes) && from->holds_frames) {
+    return harm(packet, queued_bytes) ? NULL : packet;
+}
+
+static void pass_middlebox(struct station *to, const uint8_t *bytes, uint32_t length)
+{
+    static _Alignas(8) uint8_t parts[2][UINT16_MAX + 1];
+    struct random *random = &to->world->random;
+    uint32_t rest_length = 0;
+
+    packet_strip_options(memcpy(parts[0], bytes, length), length, to->path.stripped_options);
+    if (random_one_in(random, to->path.split_odds))
+        rest_length = packet_split(parts[0], &length, parts[1], random);
+    enqueue(to, parts[0], length);
+    if (rest_length)
+        enqueue(to, parts[1], rest_length);
+}
+
+static void forward(struct station *from, struct station *to, struct rte_mbuf *frame)
+{
+    const struct path *path = &to->path;
+    const uint8_t *bytes = rte_pktmbuf_mtod(frame, uint8_t *);
+    uint8_t answer[PACKET_TOO_BIG_BYTES_MAX];
+
+    if (to->world->now_ns < path->down_until_ns)
+        return;
+    if (path->mtu && frame->data_len > RTE_ETHER_HDR_LEN + path->mtu) {
+        if (!path->black_hole)
+            launch(from, answer, packet_too_big(answer, bytes, path->mtu),
+                   to->world->now_ns + path->delay_ns);
+        return;
+    }
+    if (path->split_odds || path->stripped_options) {
+        pass_middlebox(to, bytes, frame->data_len);
+        return;
+    }
+
+    struct packet *packet = enqueue(to, bytes, frame->data_len);
+    if (packet && from->holds_frames) {
         rte_mbuf_refcnt_update(frame, 1);
         packet->held = frame;
     }

@@ -15,9 +15,11 @@ struct path {
     uint32_t loss_run; /* a loss takes up to so many more frames with it */
     uint32_t duplicate_odds;
     uint32_t reorder_odds;
-    uint64_t reorder_ns;   /* the most that a reordered or duplicate frame is held up */
-    uint32_t corrupt_odds; /* a flipped bit, which a checksum must catch */
-    uint32_t garble_odds;  /* two payload words swapped, which only MPA's CRC can catch */
+    uint64_t reorder_ns;       /* the most that a reordered or duplicate frame is held up */
+    uint32_t corrupt_odds;     /* a flipped bit, which a checksum must catch */
+    uint32_t garble_odds;      /* two payload words swapped, which only MPA's CRC can catch */
+    uint32_t split_odds;       /* a segment is cut in two, and each half has its own fate */
+    uint32_t stripped_options; /* a bit for each kind of TCP option to take out of SYNs */
     uint32_t mtu;
     bool black_hole; /* a frame over the MTU draws no ICMP */
     uint64_t down_until_ns;
@@ -47,5 +49,5 @@ void station_detach(struct station *station);
 /* Takes over one reference to each frame. */
 void station_send(struct station *station, struct rte_mbuf **frames, uint32_t count);
 
-/* A frame from the world's pool. */
+/* A frame from the world's pool, or NULL. */
 struct rte_mbuf *frame_from_bytes(struct world *world, const void *bytes, uint32_t length);

@@ -6,6 +6,7 @@
 #include <netinet/tcp.h>
 #include <rte_ether.h>
 #include <rte_ip.h>
+#include <rte_tcp.h>
 
 #define IP_AT        RTE_ETHER_HDR_LEN
 #define QUOTED_BYTES 96U
@@ -14,6 +15,12 @@
 struct transport {
     uint8_t protocol;
     uint32_t offset, length;
+};
+
+struct segment {
+    struct rte_tcp_hdr *header;
+    uint8_t *payload;
+    uint32_t payload_bytes;
 };
 
 static uint16_t load_be16(const uint8_t *bytes)
@@ -97,19 +104,78 @@ void packet_flip_bit(uint8_t *frame, uint32_t length, struct random *random)
         frame[bit / 8] ^= 1 << bit % 8;
 }
 
-void packet_swap_words(uint8_t *frame, uint32_t length, struct random *random)
+/* All zeros unless the frame, which must be sound, is TCP. */
+static struct segment find_segment(uint8_t *frame, uint32_t length)
 {
     struct transport transport = find_transport(frame, length);
+    struct rte_tcp_hdr *header = (void *)(frame + transport.offset);
 
     if (transport.protocol != IPPROTO_TCP)
-        return;
+        return (struct segment){0};
 
-    uint32_t header_bytes = (frame[transport.offset + 12] >> 4) * 4U;
-    uint32_t words = (transport.length - header_bytes) / 2;
+    uint32_t header_bytes = (header->data_off >> 4) * 4U;
+    return (struct segment){header, (uint8_t *)header + header_bytes, transport.length - header_bytes};
+}
+
+void packet_strip_options(uint8_t *frame, uint32_t length, uint32_t kinds)
+{
+    struct segment segment = find_segment(frame, length);
+
+    if (!segment.header || (segment.header->tcp_flags & (TH_SYN | TH_ACK)) != TH_SYN)
+        return;
+    for (uint8_t *option = (uint8_t *)(segment.header + 1); option < segment.payload;) {
+        uint8_t option_bytes = *option <= TCPOPT_NOP ? 1 : option[1];
+
+        if (kinds >> *option & 1)
+            memset(option, TCPOPT_NOP, option_bytes);
+        option += option_bytes;
+    }
+    packet_set_checksums(frame, length);
+}
+
+/* Returns the frame's new length. */
+static uint32_t shorten(uint8_t *frame, uint32_t length, uint32_t by_bytes)
+{
+    uint8_t *field = frame + IP_AT +
+                     (is_v4(frame) ? offsetof(struct rte_ipv4_hdr, total_length)
+                                   : offsetof(struct rte_ipv6_hdr, payload_len));
+    uint16_t value = htobe16(load_be16(field) - by_bytes);
+
+    memcpy(field, &value, sizeof(value));
+    packet_set_checksums(frame, length - by_bytes);
+    return length - by_bytes;
+}
+
+uint32_t packet_split(uint8_t *frame, uint32_t *length, uint8_t *rest, struct random *random)
+{
+    struct segment first = find_segment(frame, *length);
+
+    if (first.payload_bytes < 2)
+        return 0;
+
+    uint32_t cut = 1 + random_scale(random, first.payload_bytes - 2);
+    if (random_one_in(random, 2))
+        cut = first.payload_bytes - cut;
+
+    struct segment second = find_segment(memcpy(rest, frame, *length), *length);
+    memcpy(second.payload, first.payload + cut, first.payload_bytes - cut);
+    second.header->sent_seq = htobe32(be32toh(first.header->sent_seq) + cut);
+    first.header->tcp_flags &= ~TH_FIN;
+
+    uint32_t rest_length = shorten(rest, *length, cut);
+    *length = shorten(frame, *length, first.payload_bytes - cut);
+    return rest_length;
+}
+
+void packet_swap_words(uint8_t *frame, uint32_t length, struct random *random)
+{
+    struct segment segment = find_segment(frame, length);
+    uint32_t words = segment.payload_bytes / 2;
+
     if (words < 2)
         return;
 
-    unaligned_uint16_t *payload = (void *)(frame + transport.offset + header_bytes);
+    unaligned_uint16_t *payload = (void *)segment.payload;
     uint64_t a = random_below(random, words);
     uint64_t b = random_below(random, words);
     uint16_t kept = payload[a];

@@ -11,7 +11,7 @@
 #include <stdlib.h>
 
 #define START_NS            NS_PER_S
-#define DEFAULT_FRAMES      8191U
+#define DEFAULT_FRAMES      4095U
 #define DEFAULT_MTU         9000U
 #define POOL_CACHE_FRAMES   128U
 #define LINK_OVERHEAD_BYTES 64U
@@ -78,10 +78,36 @@ struct world *world_create(uint64_t seed, struct rte_mempool *frames)
     return world;
 }
 
+static void release_hoard(struct world *world, uint32_t count)
+{
+    for (; count > 0 && world->hoard; count--) {
+        struct rte_mbuf *frame = world->hoard;
+
+        world->hoard = frame->next;
+        frame->next = NULL;
+        rte_pktmbuf_free(frame);
+    }
+}
+
+static void end_famine(struct event *event)
+{
+    release_hoard(CONTAINER_OF(event, struct world, famine_end), UINT32_MAX);
+}
+
+void world_starve(struct world *world, uint32_t frames_left, uint64_t duration_ns)
+{
+    for (struct rte_mbuf *frame; (frame = rte_pktmbuf_alloc(world->frames)); world->hoard = frame)
+        frame->next = world->hoard;
+    release_hoard(world, frames_left);
+    world->famine_end.fire = end_famine;
+    world_schedule(world, &world->famine_end, world->now_ns + duration_ns);
+}
+
 void world_destroy(struct world *world)
 {
-    uint32_t leaked = rte_mempool_in_use_count(world->frames);
+    release_hoard(world, UINT32_MAX);
 
+    uint32_t leaked = rte_mempool_in_use_count(world->frames);
     REQUIRE(world, leaked == 0, "%u frames leaked", leaked);
     free(world->heap);
     free(world);

@@ -6,6 +6,7 @@
 #include "random.h"
 
 struct pcap_dumper;
+struct rte_mbuf;
 struct rte_mempool;
 
 /* Zero it, then set fire. */
@@ -23,6 +24,8 @@ struct world {
     uint32_t digest;             /* of every frame sent and its time: a replay must match it */
     struct pcap_dumper *capture; /* NULL for none */
     bool tracing;
+    struct event famine_end;
+    struct rte_mbuf *hoard; /* chained */
 
     struct appointment *heap;
     uint32_t heap_count, heap_capacity;
@@ -36,6 +39,9 @@ struct rte_mempool *world_frame_pool(uint32_t frame_count, uint16_t mtu);
 struct world *world_create(uint64_t seed, struct rte_mempool *frames);
 /* After its stations. Fails if a frame has leaked. */
 void world_destroy(struct world *world);
+
+/* Takes all but a few of the free frames out of the pool, for a while. */
+void world_starve(struct world *world, uint32_t frames_left, uint64_t duration_ns);
 
 /* The event fires no later than due_ns. Events that are due together fire in the order of these calls. */
 void world_schedule(struct world *world, struct event *event, uint64_t due_ns);
