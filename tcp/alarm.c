@@ -72,7 +72,7 @@ static void back_off(struct tcp_conn *conn)
 
 static void resend_syn(struct tcp_conn *conn)
 {
-    if (conn->stack->now_ns - conn->clocks.progress_ns >= UNRESOLVED_NS &&
+    if (conn->state == SYN_SENT && conn->stack->now_ns - conn->clocks.progress_ns >= UNRESOLVED_NS &&
         tcp_resolve(conn->stack, &conn->flow.remote) != 0) {
         give_up(conn);
         return;

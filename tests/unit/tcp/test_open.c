@@ -121,6 +121,16 @@ Test(tcp_open, an_owner_may_refuse_what_was_accepted)
     expect_eq(gauge(connections), 0);
 }
 
+Test(tcp_open, a_half_open_connection_outlasts_an_outage)
+{
+    peer_sends(.flags = SYN);
+    peer_expects(.flags = SYN | ACK);
+    peer.ignores_arp = true;
+    peer_waits(20 * S);
+    peer_sends(.seq = 1, .ack = 1);
+    expect_eq(peer.weft->owner_count, 1);
+}
+
 Test(tcp_open, half_open_connections_expire)
 {
     peer_sends(.flags = SYN);
