@@ -1,5 +1,5 @@
 /*
- * Calls for what the device lacks: datagrams, multicast, device memory, dma-buf, sharing between processes
+ * Calls for what the device lacks: datagrams, multicast, dma-buf, sharing between processes
  * and vendors' connection options. Left out, each would run the stock code on Weft's objects.
  */
 #include "api.h"

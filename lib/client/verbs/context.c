@@ -7,6 +7,10 @@
 
 static const struct verbs_context operations = {
     .query_port = port_query,
+    .reg_dm_mr = device_memory_register,
+    .alloc_dm = device_memory_alloc,
+    .free_dm = device_memory_free,
+    .alloc_parent_domain = domain_alloc_parent,
     .query_rt_values = device_query_clock,
     .create_cq_ex = cq_create_ex,
     .query_device_ex = device_query_ex,
@@ -20,7 +24,6 @@ static const struct verbs_context operations = {
                         .post_srq_recv = receive_post_shared,
                         .post_send = send_post,
                         .post_recv = receive_post},
-                .cmd_fd = -1,
                 .mutex = PTHREAD_MUTEX_INITIALIZER,
                 .abi_compat = __VERBS_ABI_IS_EXTENDED}, /* NOLINT(performance-no-int-to-ptr) */
 };
@@ -38,6 +41,8 @@ struct ibv_context *context_open(struct link *link)
     context->verbs = operations;
     context->verbs.context.device = the_device;
     context->verbs.context.async_fd = context->async_channel.fd;
+    /* Programs only duplicate this, for ibv_import_device(), and should get as far as its refusal. */
+    context->verbs.context.cmd_fd = context->async_channel.fd;
     context->verbs.context.num_comp_vectors = (int)link->device.core_count;
     return &context->verbs.context;
 }
@@ -84,6 +89,8 @@ static int destroy_resource(enum resource_kind kind, void *public)
         return window_free(public);
     case RESOURCE_MR:
         return ibv_dereg_mr(public);
+    case RESOURCE_DEVICE_MEMORY:
+        return device_memory_free(public);
     case RESOURCE_SRQ:
         return ibv_destroy_srq(public);
     case RESOURCE_CQ:

@@ -5,13 +5,15 @@
 #include "channel.h"
 #include "link_state.h"
 
-#define DEVICE_PORT 1U
+#define DEVICE_PORT             1U
+#define DEVICE_MEMORY_BYTES_MAX (1U << 20) /* in one allocation */
 
 /* In the order in which a closing context frees them: each before all that it uses. */
 enum resource_kind {
     RESOURCE_QP,
     RESOURCE_MW,
     RESOURCE_MR,
+    RESOURCE_DEVICE_MEMORY,
     RESOURCE_SRQ,
     RESOURCE_CQ,
     RESOURCE_COMP_CHANNEL,
@@ -57,6 +59,14 @@ int device_query_clock(struct ibv_context *context, struct ibv_values_ex *values
 int port_query(struct ibv_context *context, uint8_t port_num, struct ibv_port_attr *attr, size_t attr_size);
 struct ibv_mw *window_alloc(struct ibv_pd *pd, enum ibv_mw_type type);
 int window_free(struct ibv_mw *public);
+struct ibv_pd *domain_alloc_parent(struct ibv_context *context, struct ibv_parent_domain_init_attr *attr);
+struct ibv_dm *device_memory_alloc(struct ibv_context *context, struct ibv_alloc_dm_attr *attr);
+int device_memory_free(struct ibv_dm *public);
+struct ibv_mr *device_memory_register(struct ibv_pd *pd, struct ibv_dm *public, uint64_t offset,
+                                      size_t length, unsigned int access);
+
+/* Makes it a region of device memory, which has no address, and keeps *regions raised while it lives. */
+void region_count_against(struct ibv_mr *mr, _Atomic uint32_t *regions);
 
 extern struct ibv_device *const the_device;
 

@@ -17,7 +17,7 @@ static int check_attr(struct ibv_context *context, const struct ibv_cq_init_attr
         attr->comp_vector >= (uint32_t)context->num_comp_vectors ||
         (attr->channel && link_of(attr->channel->context) != link_of(context)))
         return EINVAL;
-    if ((attr->comp_mask & ~(uint32_t)IBV_CQ_INIT_ATTR_MASK_FLAGS) ||
+    if ((attr->comp_mask & ~(uint32_t)(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)) ||
         (flags & ~(uint32_t)IBV_CREATE_CQ_ATTR_SINGLE_THREADED) ||
         (attr->wc_flags & ~(uint64_t)WC_FLAGS_OFFERED))
         return EOPNOTSUPP;

@@ -12,6 +12,8 @@
      IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B |                     \
      IBV_DEVICE_MEM_MGT_EXTENSIONS)
 
+#define VENDOR_ID 0x025746U /* a locally administered OUI, which no maker has */
+
 static struct {
     struct ibv_device public;
     void *provider_fields[32]; /* libmlx5 reads past the end to learn whether a device is its own */
@@ -25,13 +27,15 @@ struct ibv_device *const the_device = &weft0.public;
 /* With no daemon the list is empty, as on a host with no adapter. */
 struct ibv_device **ibv_get_device_list(int *num_devices)
 {
-    struct ibv_device **list = calloc(2, sizeof(struct ibv_device *));
     struct link *link;
+    int error = link_get(&link);
+    struct ibv_device **list =
+        !error || error == ENODEV ? calloc(2, sizeof(struct ibv_device *)) : result_null(error);
 
-    if (list && link_get(&link) == 0)
+    if (list && !error)
         list[0] = the_device;
     if (num_devices)
-        *num_devices = list && list[0];
+        *num_devices = list && !error;
     return list;
 }
 
@@ -93,6 +97,7 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device
         .sys_image_guid = guid,
         .max_mr_size = limits->max_mr_bytes,
         .page_size_cap = ~((uint64_t)getpagesize() - 1),
+        .vendor_id = VENDOR_ID,
         .hw_ver = ABI_VERSION,
         .max_qp = as_int(limits->max_qp),
         .max_qp_wr = ABI_QUEUE_DEPTH_MAX,
@@ -124,6 +129,7 @@ int device_query_ex(struct ibv_context *context, const struct ibv_query_device_e
         .completion_timestamp_mask = UINT64_MAX,
         .hca_core_clock = NS_PER_MS, /* in kHz: a tick is a nanosecond */
         .device_cap_flags_ex = CAPABILITIES,
+        .max_dm_size = DEVICE_MEMORY_BYTES_MAX,
         .phys_port_cnt_ex = 1,
     };
 

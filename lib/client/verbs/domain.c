@@ -12,6 +12,8 @@
 struct domain {
     struct ibv_pd public;
     struct resource resource;
+    struct domain *wrapped; /* set in a parent domain, which is another name for this one */
+    _Atomic uint32_t wrappers;
 };
 
 struct region {
@@ -20,6 +22,7 @@ struct region {
     struct memory_region *memory;
     uint64_t iova;
     uint32_t access;
+    _Atomic uint32_t *device_memory_regions;
 };
 
 struct window {
@@ -69,10 +72,34 @@ struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
     return &domain->public;
 }
 
+/* The queues must be in the arena, so the program's allocators, which are only an offer, are never called. */
+struct ibv_pd *domain_alloc_parent(struct ibv_context *context, struct ibv_parent_domain_init_attr *attr)
+{
+    const uint32_t known = IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
+
+    if (!attr->pd || attr->pd->context != context || attr->td || (attr->comp_mask & ~known))
+        return result_null(EINVAL);
+    struct domain *domain = malloc(sizeof(*domain));
+    if (!domain)
+        return NULL;
+    *domain = (struct domain){.public = *attr->pd, .wrapped = CONTAINER_OF(attr->pd, struct domain, public)};
+    domain->wrapped->wrappers++;
+    resource_add(context, RESOURCE_PD, &domain->resource, domain);
+    return &domain->public;
+}
+
 int ibv_dealloc_pd(struct ibv_pd *pd)
 {
-    return free_handle(pd->context, ABI_PD_FREE, pd->handle,
-                       &CONTAINER_OF(pd, struct domain, public)->resource);
+    struct domain *domain = CONTAINER_OF(pd, struct domain, public);
+
+    if (domain->wrappers)
+        return result_code(EBUSY);
+    if (!domain->wrapped)
+        return free_handle(pd->context, ABI_PD_FREE, pd->handle, &domain->resource);
+    domain->wrapped->wrappers--;
+    resource_remove(&domain->resource);
+    free(domain);
+    return 0;
 }
 
 struct ibv_mw *window_alloc(struct ibv_pd *pd, enum ibv_mw_type type)
@@ -155,6 +182,13 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int acce
     return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, (unsigned int)access);
 }
 
+void region_count_against(struct ibv_mr *mr, _Atomic uint32_t *regions)
+{
+    CONTAINER_OF(mr, struct region, public)->device_memory_regions = regions;
+    mr->addr = NULL;
+    ++*regions;
+}
+
 int ibv_dereg_mr(struct ibv_mr *mr)
 {
     struct region *region = CONTAINER_OF(mr, struct region, public);
@@ -163,6 +197,8 @@ int ibv_dereg_mr(struct ibv_mr *mr)
     if (error)
         return result_code(error);
     link_of(mr->context)->region_count--;
+    if (region->device_memory_regions)
+        --*region->device_memory_regions;
     resource_remove(&region->resource);
     free(region);
     return 0;
@@ -191,7 +227,7 @@ int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, si
 {
     struct region *region = CONTAINER_OF(mr, struct region, public);
     struct region next = {.public = *mr, .iova = region->iova, .access = region->access};
-    bool valid = flags && !(flags & ~IBV_REREG_MR_FLAGS_SUPPORTED);
+    bool valid = flags && !(flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) && !region->device_memory_regions;
 
     if (flags & IBV_REREG_MR_CHANGE_TRANSLATION) {
         valid = valid && addr && length;
