@@ -76,8 +76,11 @@ Test(outage, a_frozen_memif_peer_holds_up_no_local_connection)
     struct process *server;
 
     start_stream(hosts, &server);
+    expect_full_size_ping(hosts.client->options.netns, SERVER_V4, memif.mtu);
+    int64_t dropped = daemon_stat(hosts.client, "port.tx_dropped");
     kill(hosts.server->process->pid, SIGSTOP);
-    run((struct launch){.netns = hosts.client->options.netns}, "ping -q -l 300 -c 300 -W 1 " SERVER_V4);
+    run((struct launch){.netns = hosts.client->options.netns}, "ping -q -l 200 -w 1 " SERVER_V4);
+    eventually(daemon_stat(hosts.client, "port.tx_dropped") > dropped, "the ring never filled");
     expect_rping((struct daemon_pair){hosts.client, hosts.client}, CLIENT_V4);
     kill(hosts.server->process->pid, SIGCONT);
     expect_stream_to_go_on(hosts);
