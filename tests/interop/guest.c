@@ -15,6 +15,7 @@ void bridge_create(void)
         cr_skip_test("siw-guest --prepare failed");
     /* The harness gives programs another home. */
     setenv("XDG_CACHE_HOME", text("%s/.cache", getenv("HOME")), false);
+    skip_unless_installed("nft");
     harness_allow_s(3 * GUEST_LIMIT_S);
     shell(NULL, "ip link add bridge0 address 02:00:00:00:00:01 up type bridge && ip address add 10.77.0.1/24 "
                 "dev bridge0 && "

@@ -75,6 +75,12 @@ static void run_on_port(const char *kind)
     bridge_create();
     struct process *guest = guest_start();
 
+    /*
+     * perftest's client dials its second connection without waiting for the server to listen again, and
+     * crashes if refused. An emulated server always loses that race, so hide its refusals: the SYN is then
+     * sent again.
+     */
+    bridge_lose("ip saddr " GUEST_ADDRESS " tcp flags rst tcp sequence 0");
     for (int crc = 1; crc >= 0; crc--) {
         struct host weft = weft_start(kind, crc ? "--set mpa.crc=on" : "--set mpa.crc=off");
 
@@ -100,7 +106,6 @@ Test(siw, programs_run_on_packet)
 Test(siw, connections_survive_loss_and_an_outage)
 {
     bridge_create();
-    skip_unless_installed("nft");
     struct process *guest = guest_start();
     struct host weft = weft_start("tap", "");
 

@@ -2,8 +2,10 @@
 #include "rig.h"
 
 #include <netinet/in.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/wait.h>
 
 struct rig rig;
 static char scenario_name[160];
@@ -44,6 +46,8 @@ static void start(const struct netns *netns, const char *flags)
     shell(NULL, "ip link add " PEER_IFACE " up gso_max_segs 1 type bridge && "
                 "ip link set wire0 up txqueuelen 10000 master " PEER_IFACE " && "
                 "ip address add " PEER_ADDRESS "/24 dev " PEER_IFACE);
+    /* Reno does not pace, so a burst leaves at once. */
+    shell(NULL, "sysctl net.ipv4.tcp_congestion_control=reno");
     daemon_await_status(rig.weftd, "link_up", true);
     rig.idle_mbufs = rig_stat("port.mbufs_in_use");
     rig.listener = cm_listen(WEFT_ADDRESS, WEFT_PORT);
@@ -94,6 +98,12 @@ void rig_lose(const char *match)
 void rig_lose_nothing(void)
 {
     shell(NULL, "nft delete table bridge loss");
+}
+
+void rig_pause(bool paused)
+{
+    must(kill(rig.weftd->process->pid, paused ? SIGSTOP : SIGCONT) == 0, "%m");
+    must(waitpid(rig.weftd->process->pid, NULL, paused ? WUNTRACED : WCONTINUED) > 0, "%m");
 }
 
 void scenario(const char *format, ...)

@@ -33,11 +33,14 @@ static void send_beyond_a_hole(const char *flags, bool placed_early)
     struct link link = link_open();
 
     post_receive(link.end, 0, region_sge(link.region, 0, 0));
-    open_hole(&link);
+    link_settle(&link);
     int64_t segments_before = rig_stat("tcp.segments_in");
+    rig_pause(true);
+    open_hole(&link);
     for (size_t i = 0; i < WRITES; i++)
         peer_send(link.peer, link_write(&link, (i + 1) * WRITE_BYTES, pattern(WRITE_BYTES, i), WRITE_BYTES));
     peer_send(link.peer, untagged_message(link.peer, OP_SEND, NULL, 0));
+    rig_pause(false);
     eventually(rig_stat("tcp.segments_in") > segments_before + WRITES);
 
     must_eq(rig_stat("ddp.placed_ahead_bytes"), placed_early ? WRITES * WRITE_BYTES : 0);

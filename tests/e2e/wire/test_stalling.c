@@ -135,7 +135,7 @@ Test(stalling, peers_that_never_read_cost_bounded_memory)
 Test(stalling, one_byte_segments_behind_holes_cannot_take_the_pool)
 {
     enum {
-        SEGMENTS_EACH = 150,
+        SEGMENTS_EACH = 80,
         HOLE_BYTES = 333,
         LENGTH = 1000
     };
@@ -144,15 +144,20 @@ Test(stalling, one_byte_segments_behind_holes_cannot_take_the_pool)
     rig_start(SMALL_POOL);
     struct link bystander = link_open();
 
+    shell(NULL, "ip route add " WEFT_ADDRESS " dev " PEER_IFACE " initcwnd %d", 2 * SEGMENTS_EACH);
     FOR_EACH(link, links)
         *link = link_open();
     rig_lose(text("ip length %d", HEADERS_BYTES + HOLE_BYTES));
+    rig_pause(true);
     FOR_EACH(link, links) {
+        must(setsockopt(link->peer->fd, SOL_SOCKET, SO_SNDBUF, &(int){1 << 20}, sizeof(int)) == 0, "%m");
         peer_queue(link->peer, link_write(link, 0, pattern(LENGTH, 1), LENGTH));
         peer_flush_some(link->peer, HOLE_BYTES);
         for (int i = 0; i < SEGMENTS_EACH; i++)
             peer_flush_some(link->peer, 1);
     }
+    rig_pause(false);
+    eventually(rig_stat("tcp.segments_in") > (int64_t)PEERS * SEGMENTS_EACH);
     check_others_work(&bystander);
     rig_lose_nothing();
     FOR_EACH(link, links)

@@ -31,7 +31,12 @@ static int64_t record_every_opcode(bool markers)
     eventually(run(PLAIN, "test -s capture.pcapng")->status == 0, "%s", process_report(capture));
     request.markers = markers;
     struct link link = link_from_peer(request, NULL);
-    exchange_every_opcode(&link, 1000);
+    /*
+     * With markers, Wireshark 4.0 loses a stream at a segment that holds two FPDUs. Writes of this size leave
+     * no room for their Immediate Data; smaller ones show that it is decoded beside them when markers are
+     * off.
+     */
+    exchange_every_opcode(&link, markers ? 1400 : 1000);
     weft_writes(&link, 5000);
     peer_reads(&link, 5000);
     peer_send(link.peer, read_request_message(link.peer, (struct read_request){.length = 1}));

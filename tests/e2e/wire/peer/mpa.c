@@ -142,6 +142,7 @@ void peer_queue_fpdu(struct peer *peer, const uint8_t *ulpdu, size_t length)
     memcpy(fpdu.bytes + fpdu.count - 4, &crc, 4);
     peer_queue_bytes(peer, fpdu.bytes, fpdu.count);
     peer->bytes_out += fpdu.count;
+    peer->fpdus++;
 }
 
 static void read_marker(struct peer *peer, struct fpdu *fpdu)
@@ -190,6 +191,7 @@ uint32_t peer_read_fpdu(struct peer *peer)
     if (peer->crc)
         must_eq(le32toh(crc), peer_crc32c(fpdu.bytes, fpdu.count - 4));
     peer->bytes_in += fpdu.count;
+    peer->fpdus++;
     peer->longest_fpdu_bytes = MAX(peer->longest_fpdu_bytes, fpdu.count);
     return length;
 }
