@@ -63,6 +63,8 @@ static bool serve(const struct daemon *daemon, struct listener *listener, int si
     }
     log_info("weft0 is ready on port %s, MTU %u, at %s", daemon->config->port,
              dataplane_config(daemon->dataplane)->tcp.mtu, listener->path);
+    if (daemon->accounts.socket_group == NO_GROUP && strcmp(listener->path, ABI_SYSTEM_SOCKET) == 0)
+        log_info("only root may use it; admit others with --set daemon.group=GROUP");
     return control_serve(daemon, listener->fd, signal_fd);
 }
 

@@ -1,5 +1,6 @@
 #include "report.h"
 
+#include <jansson.h>
 #include <unistd.h>
 
 #include <base/clock.h>
@@ -8,7 +9,9 @@
 struct stats_report {
     const struct daemon *daemon;
     uid_t viewer;
-    json_t *values, *metrics, *connections;
+    json_t *values, *metrics;
+    FILE *file;
+    uint64_t connection_count;
 };
 
 static json_t *number(uint64_t value)
@@ -49,7 +52,14 @@ static json_t *addresses(const struct tcp_config *tcp)
     return list;
 }
 
-json_t *report_status(const struct daemon *daemon)
+/* Takes over value. */
+static void write_json(FILE *file, json_t *value, size_t flags)
+{
+    json_dumpf(value, file, JSON_COMPACT | flags);
+    json_decref(value);
+}
+
+void report_status(const struct daemon *daemon, FILE *file)
 {
     const struct tcp_config *tcp = &dataplane_config(daemon->dataplane)->tcp;
     const uint8_t *mac = tcp->mac;
@@ -79,7 +89,7 @@ json_t *report_status(const struct daemon *daemon)
     json_object_set_new(status, "connections", number(stats.connections));
     json_object_set_new(status, "placed_direct_bytes", number(stats.counters.placed_direct_bytes));
     json_object_set_new(status, "placed_indirect_bytes", number(stats.counters.placed_indirect_bytes));
-    return status;
+    write_json(file, status, 0);
 }
 
 static void add_metric(struct stats_report *report, const char *type, const char *layer, const char *name,
@@ -130,9 +140,9 @@ static void add_metrics(struct stats_report *report)
 #undef X
 }
 
-static void add_connection(void *context, const struct rnic_connection_stats *connection)
+static void write_connection(void *context, const struct rnic_connection_stats *connection)
 {
-    const struct stats_report *report = context;
+    struct stats_report *report = context;
 
     if (connection->owner.uid != report->viewer && !daemon_is_owned_by(report->daemon, report->viewer))
         return;
@@ -159,19 +169,23 @@ static void add_connection(void *context, const struct rnic_connection_stats *co
     json_object_set_new(row, "placed_direct_bytes", number(connection->placed_direct_bytes));
     json_object_set_new(row, "placed_indirect_bytes", number(connection->placed_indirect_bytes));
     json_object_set_new(row, "receive_waits", number(connection->receive_waits));
-    json_array_append_new(report->connections, row);
+    if (report->connection_count++ > 0)
+        (void)fputc(',', report->file);
+    write_json(report->file, row, 0);
 }
 
-json_t *report_stats(const struct daemon *daemon, uid_t viewer)
+/* Connections are written one at a time: as one tree, 65,536 of them would take 200 MB. */
+void report_stats(const struct daemon *daemon, uid_t viewer, FILE *file)
 {
-    struct stats_report report = {.daemon = daemon,
-                                  .viewer = viewer,
-                                  .values = json_object(),
-                                  .metrics = json_array(),
-                                  .connections = json_array()};
+    struct stats_report report = {
+        .daemon = daemon, .viewer = viewer, .values = json_object(), .metrics = json_array(), .file = file};
 
     add_metrics(&report);
-    rnic_each_connection(dataplane_rnic(daemon->dataplane), add_connection, &report);
-    json_object_set_new(report.values, "connections", report.connections);
-    return json_pack("{so so}", "values", report.values, "metrics", report.metrics);
+    (void)fputs("{\"metrics\":", file);
+    write_json(file, report.metrics, 0);
+    (void)fputs(",\"values\":{", file);
+    write_json(file, report.values, JSON_EMBED);
+    (void)fputs(",\"connections\":[", file);
+    rnic_each_connection(dataplane_rnic(daemon->dataplane), write_connection, &report);
+    (void)fputs("]}}", file);
 }

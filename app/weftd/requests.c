@@ -41,21 +41,28 @@ static int open_device(struct dataplane *dataplane, struct peer *peer, struct ex
     return 0;
 }
 
-/* A memfd, so that a long report never waits for its reader. Takes over report. */
-static int return_report(json_t *report, struct abi_fds *returned)
+/* In a memfd, so that a long report never waits for its reader. */
+static int return_report(const struct daemon *daemon, uid_t viewer, struct exchange *exchange)
 {
-    char *text = json_dumps(report, JSON_COMPACT);
     int fd = memfd_create("weft-report", MFD_CLOEXEC);
-    int error = fd < 0 ? errno : 0;
 
-    if (fd >= 0) {
-        returned->fds[returned->count++] = fd;
-        if (!text || pwrite(fd, text, strlen(text), 0) != (ssize_t)strlen(text))
-            error = ENOMEM;
+    if (fd < 0)
+        return errno;
+    exchange->returned.fds[exchange->returned.count++] = fd;
+    int copy = dup(fd);
+    if (copy < 0)
+        return errno;
+    FILE *file = fdopen(copy, "w");
+    if (!file) {
+        close(copy);
+        return ENOMEM;
     }
-    free(text);
-    json_decref(report);
-    return error;
+    if (exchange->request.op == ABI_ADMIN_STATUS)
+        report_status(daemon, file);
+    else
+        report_stats(daemon, viewer, file);
+    bool whole = !ferror(file);
+    return fclose(file) == 0 && whole && lseek(fd, 0, SEEK_SET) == 0 ? 0 : ENOMEM;
 }
 
 static int start_capture(struct dataplane *dataplane, struct peer *peer, const struct abi_fds *passed)
@@ -86,9 +93,8 @@ static int administer(struct peers *peers, struct peer *peer, struct exchange *e
 
     switch (exchange->request.op) {
     case ABI_ADMIN_STATUS:
-        return return_report(report_status(daemon), &exchange->returned);
     case ABI_ADMIN_STATS:
-        return return_report(report_stats(daemon, peer->credentials.uid), &exchange->returned);
+        return return_report(daemon, peer->credentials.uid, exchange);
     case ABI_ADMIN_CAPTURE_START:
         return owner ? start_capture(daemon->dataplane, peer, &exchange->passed) : EPERM;
     case ABI_ADMIN_CAPTURE_STOP:
