@@ -15,6 +15,9 @@ static const char *const defaults[][2] = {
     {"OMPI_MCA_pml", "cm"},
     {"OMPI_MCA_mtl", "ofi"},
     {"OMPI_MCA_mtl_ofi_provider_include", "verbs;ofi_rxm"},
+    /* Otherwise its one-sided calls go round libfabric. */
+    {"OMPI_MCA_osc", "^ucx"},
+    {"OMPI_MCA_osc_rdma_priority", "1"},
 };
 
 static bool list_contains(const char *list, const char *item)
