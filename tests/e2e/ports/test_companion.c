@@ -29,6 +29,15 @@ Test(companion, a_port_number_belongs_to_one_stack_at_a_time)
     }
 }
 
+Test(companion, a_low_port_is_reserved_after_privileges_are_dropped)
+{
+    struct daemon_pair hosts = hosts_start(&packet, "--set daemon.user=nobody");
+
+    daemon_await_listener(hosts.server, spawn(ON(hosts.server), "rping -s -p 700"));
+    must(kernel_listen(hosts.server->options.netns, SERVER_V4, 700) == -EADDRINUSE);
+    expect_kernel_tcp(hosts.server->options.netns, hosts.client->options.netns, SERVER_V4);
+}
+
 Test(companion, a_connected_server_that_is_killed_listens_again_at_once)
 {
     struct daemon_pair hosts = hosts_start(&packet, "");

@@ -56,8 +56,8 @@ ParameterizedTest(struct wire *wire, opening, the_interface_is_left_as_found)
 {
     make_wire();
     const char *before = describe_network();
-    struct daemon *weftd =
-        host_start(NULL, SERVER_V4, text("--port %s:wire --addr " SERVER_V4 "/24", wire->kind));
+    struct daemon *weftd = host_start(
+        NULL, SERVER_V4, text("--port %s:wire --addr " SERVER_V4 "/24 --set daemon.user=nobody", wire->kind));
 
     must(process_printed(weftd->process, "ethtool -K PEER tx off tso off"));
     cr_assert_str_neq(describe_network(), before);

@@ -1,5 +1,6 @@
 /* Each kind of port carries iWARP, and the kernel's traffic beside it. */
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "wires.h"
@@ -76,6 +77,17 @@ ParameterizedTest(struct wire *wire, traffic, both_stacks_use_the_vlan)
     expect_kernel_tcp(hosts.server->options.netns, hosts.client->options.netns, SERVER_V4);
 }
 
+static void expect_many_connections(struct daemon_pair hosts)
+{
+    struct process *server = spawn(ON(hosts.server), "ucmatose -c 32");
+
+    daemon_await_listener(hosts.server, server);
+    must(
+        process_printed(run_ok(ON(hosts.client), "ucmatose -c 32 -s " SERVER_V4), "data transfers complete"));
+    process_wait_ok(server);
+    daemon_await_status(hosts.server, "listeners", 0);
+}
+
 ParameterizedTestParameters(traffic, four_cores_share_one_queue)
 {
     WIRES({"packet", 1500}, {"memif", 9000});
@@ -84,16 +96,43 @@ ParameterizedTestParameters(traffic, four_cores_share_one_queue)
 ParameterizedTest(struct wire *wire, traffic, four_cores_share_one_queue)
 {
     struct daemon_pair hosts = hosts_start(wire, "--cores 0,0,0,0");
-    struct process *server = spawn(ON(hosts.server), "ucmatose -c 32");
 
-    daemon_await_listener(hosts.server, server);
-    must(
-        process_printed(run_ok(ON(hosts.client), "ucmatose -c 32 -s " SERVER_V4), "data transfers complete"));
-    process_wait_ok(server);
+    expect_many_connections(hosts);
     expect_write_bw(hosts, SERVER_V4);
     expect_rping((struct daemon_pair){hosts.server, hosts.server}, SERVER_V4);
     must(daemon_stat(hosts.server, "port.handoff_frames") > 0);
     must(daemon_stat(hosts.server, "port.local_frames") > 0);
+    daemon_stop(hosts.server);
+}
+
+static struct daemon *start_sanitized(const char *program, const char *role, const char *address)
+{
+    return daemon_start((struct daemon_options){
+        .program = program,
+        .flags = text("--port memif:%s:%s --cores 0,0,0,0 --addr %s/24", role, scratch_path("wire"), address),
+        .netns = netns_create(),
+        .address = address,
+    });
+}
+
+/* A report makes the daemon exit with an error. */
+Test(traffic, hand_offs_companion_and_capture_are_free_of_races)
+{
+    const char *program = getenv("WEFT_TEST_TSAN_WEFTD");
+
+    if (!program)
+        cr_skip_test("needs WEFT_TEST_TSAN_WEFTD, which ./dev test sets");
+    struct daemon_pair hosts = {start_sanitized(program, "server", SERVER_V4),
+                                start_sanitized(program, "client", CLIENT_V4)};
+    daemon_await_status(hosts.server, "link_up", true);
+    daemon_await_status(hosts.client, "link_up", true);
+    struct process *capture = spawn(BESIDE(hosts.server), "weft capture -w wire.pcapng");
+    expect_many_connections(hosts);
+    expect_kernel_tcp(hosts.server->options.netns, hosts.client->options.netns, SERVER_V4);
+    must(process_end(capture, SIGINT) == 0, "%s", process_report(capture));
+    expect_write_bw(hosts, SERVER_V4);
+    daemon_stop(hosts.client);
+    daemon_await_status(hosts.server, "link_up", false);
     daemon_stop(hosts.server);
 }
 
