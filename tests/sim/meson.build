@@ -19,5 +19,9 @@ foreach first : ['1', '50001']
 endforeach
 
 test_paths = executable('test-paths', 'test_paths.c', dependencies: [world, criterion])
-test('paths', test_paths, args: ['--verbose', '--jobs=1', '--filter=!(soak)/*'], suite: 'sim', timeout: 600)
+# Gigabytes of traffic are too slow under a sanitizer.
+left_out = get_option('b_sanitize') == 'none' ? 'soak' : 'soak|long_path'
+test('paths', test_paths, args: ['--verbose', '--jobs=1', '--filter=!(' + left_out + ')/*'],
+    suite: 'sim', timeout: 600)
+test('mutations', find_program('mutate.sh'), suite: 'soak', timeout: 3600)
 test('long-paths', test_paths, args: ['--verbose', '--jobs=1', '--filter=soak/*'], suite: 'soak', timeout: 3600)
