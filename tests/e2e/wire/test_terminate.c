@@ -23,7 +23,7 @@ enum target {
 /* A correct message of this opcode, aimed at this target, then changed by the other fields. */
 struct fault {
     const char *name;
-    uint16_t cause, other_cause; /* the second where the RFCs allow two */
+    uint16_t cause;
     enum opcode opcode;
     enum target target;
     int ddp_version, rdmap_version, queue, msn, mo, length; /* added to the correct values */
@@ -43,22 +43,22 @@ static const struct fault faults[] = {
     {"atomic without the right", 0x0102, .opcode = OP_ATOMIC_REQUEST, .target = LOCAL_ONLY},
     {"atomic on another domain", 0x0103, .opcode = OP_ATOMIC_REQUEST, .target = OTHER_DOMAIN},
     {"misaligned atomic", 0x0207, .opcode = OP_ATOMIC_REQUEST, .target = MISALIGNED},
-    {"invalidating a region that streams share", 0x0109, 0x0209, OP_SEND_INVALIDATE, .target = THE_REGION},
-    {"invalidating an unknown STag", 0x0100, 0x0109, OP_SEND_INVALIDATE, .target = UNKNOWN_STAG},
+    {"invalidating a region that streams share", 0x0109, .opcode = OP_SEND_INVALIDATE, .target = THE_REGION},
+    {"invalidating an unknown STag", 0x0109, .opcode = OP_SEND_INVALIDATE, .target = UNKNOWN_STAG},
     {"RDMAP version 2 in a Send", 0x0205, .opcode = OP_SEND, .rdmap_version = 1},
     {"RDMAP version 3 in a Write", 0x0205, .opcode = OP_WRITE, .rdmap_version = 2},
     {"opcode 12, which only queue pairs connected by hand may use", 0x0206, .opcode = 12},
     {"opcode 15", 0x0206, .opcode = 15},
     {"a tagged Send", 0x0206, .opcode = OP_SEND, .flip_tagged = true},
     {"an untagged Write", 0x0206, .opcode = OP_WRITE, .flip_tagged = true},
-    {"a Send on the Reads' queue", 0x0206, 0x1201, OP_SEND, .queue = 1},
-    {"a Read Response that nothing asked for", 0x0206, 0x1100, .opcode = OP_READ_RESPONSE},
-    {"an Atomic Response that nothing asked for", 0x0206, 0x1202, .opcode = OP_ATOMIC_RESPONSE},
-    {"a short Read Request", 0x0207, 0x02ff, OP_READ_REQUEST, .length = -1},
-    {"short Immediate Data", 0x0207, 0x02ff, OP_IMMEDIATE, .length = -1},
+    {"a Send on the Reads' queue", 0x0206, .opcode = OP_SEND, .queue = 1},
+    {"a Read Response that nothing asked for", 0x1100, .opcode = OP_READ_RESPONSE},
+    {"an Atomic Response that nothing asked for", 0x1202, .opcode = OP_ATOMIC_RESPONSE},
+    {"a short Read Request", 0x02ff, .opcode = OP_READ_REQUEST, .length = -1},
+    {"short Immediate Data", 0x02ff, .opcode = OP_IMMEDIATE, .length = -1},
     {"Write to an unknown STag", 0x1100, .opcode = OP_WRITE, .target = UNKNOWN_STAG},
     {"Write to a deregistered region", 0x1100, .opcode = OP_WRITE, .target = DEREGISTERED},
-    {"Write without the right", 0x0102, 0x1100, OP_WRITE, .target = LOCAL_ONLY},
+    {"Write without the right", 0x1100, .opcode = OP_WRITE, .target = LOCAL_ONLY},
     {"Write before the start", 0x1101, .opcode = OP_WRITE, .target = BEFORE_THE_START},
     {"Write across the end", 0x1101, .opcode = OP_WRITE, .target = ACROSS_THE_END},
     {"Write to another domain", 0x1102, .opcode = OP_WRITE, .target = OTHER_DOMAIN},
@@ -145,14 +145,12 @@ static struct segment spoil(struct segment message, const struct fault *fault)
 }
 
 /* RFC 5040 figure 10 says which headers come back. faulty is NULL for an error that MPA found. */
-static void expect_terminate(struct link *link, uint16_t cause, uint16_t other_cause,
-                             const struct segment *faulty)
+static void expect_terminate(struct link *link, uint16_t cause, const struct segment *faulty)
 {
     static uint8_t ulpdu[ULPDU_BYTES_MAX];
     struct terminate terminate = peer_expect_terminate(link->peer);
 
-    must(terminate.cause == cause || (other_cause != 0 && terminate.cause == other_cause),
-         "the cause is %04x, not %04x", terminate.cause, cause);
+    must_eq(terminate.cause, cause);
     must_eq(terminate.has_ddp, faulty != NULL);
     must_eq(terminate.has_length, faulty != NULL);
     must_eq(terminate.has_rdmap,
@@ -196,7 +194,7 @@ static void run_fault(const struct fault *fault)
         post_receive(link.end, 0, region_sge(link.region, 0, RECEIVE_BYTES));
     peer_queue(link.peer, faulty);
     flush_with_followers(&link);
-    expect_terminate(&link, fault->cause, fault->other_cause, &faulty);
+    expect_terminate(&link, fault->cause, &faulty);
     expect_failure(&link);
     if (!fault->no_receive)
         must(next_completion(link.end->recv_cq).status != IBV_WC_SUCCESS);
@@ -231,13 +229,13 @@ Test(terminate, read_response_must_match_its_request)
 {
     static const struct {
         const char *name;
-        uint16_t cause, other_cause;
+        uint16_t cause;
         int stag, to, length;
     } rows[] = {
         {"another STag", 0x1100, .stag = 1},
         {"before the sink", 0x1101, .to = -1},
         {"a byte too long", 0x1101, .length = 1},
-        {"a byte too short", 0x1101, 0x0207, .length = -1},
+        {"a byte too short", 0x1101, .length = -1},
     };
 
     rig_start("");
@@ -251,11 +249,41 @@ Test(terminate, read_response_must_match_its_request)
             tagged_message(OP_READ_RESPONSE, request.sink_stag + row->stag, request.sink_to + row->to,
                            pattern(1000, 1), request.length + row->length);
         peer_send(link.peer, faulty);
-        expect_terminate(&link, row->cause, row->other_cause, &faulty);
+        expect_terminate(&link, row->cause, &faulty);
         expect_failure(&link);
         must(next_completion(link.end->send_cq).status != IBV_WC_SUCCESS);
         link_destroy(&link);
     }
+    rig_stop();
+}
+
+Test(terminate, atomic_response_must_match_its_request)
+{
+    rig_start("");
+    struct link link = link_open();
+
+    post(link.end, link_work(&link, IBV_WR_ATOMIC_FETCH_AND_ADD, 8));
+    struct segment faulty =
+        atomic_response_message(link.peer, peer_expect_atomic_request(link.peer).id + 1, 7);
+    peer_send(link.peer, faulty);
+    expect_terminate(&link, 0x02ff, &faulty);
+    expect_failure(&link);
+    expect_completion(link.end->send_cq, IBV_WC_BAD_RESP_ERR);
+    link_destroy(&link);
+    rig_stop();
+}
+
+Test(terminate, first_message_must_be_the_agreed_rtr)
+{
+    rig_start("");
+    struct link link = link_request(peer_dial(), USUAL_STARTUP, NULL);
+
+    link_accept(&link, USUAL_STARTUP);
+    peer_send(link.peer, link_write(&link, 0, "placed", 6));
+    expect_terminate(&link, 0x2007, NULL);
+    must(next_cm_event(link.end->id->channel).status < 0);
+    must(all_bytes_are(link.bytes, REGION_BYTES, 0));
+    link_destroy(&link);
     rig_stop();
 }
 
@@ -272,7 +300,7 @@ Test(terminate, wrong_crc_places_nothing)
         peer_queue(link.peer, link_write(&link, 0, pattern(5001, 1), 5001));
         link.peer->queued[*at] ^= 1;
         flush_with_followers(&link);
-        expect_terminate(&link, 0x2002, 0, NULL);
+        expect_terminate(&link, 0x2002, NULL);
         expect_failure(&link);
         link_destroy(&link);
     }
@@ -299,7 +327,7 @@ Test(terminate, marker_that_disagrees_with_the_length_places_nothing)
     peer_queue(link.peer, link_write(&link, 0, pattern(600, 1), 600));
     link.peer->queued[pointer_at] ^= 4;
     flush_with_followers(&link);
-    expect_terminate(&link, 0x2003, 0, NULL);
+    expect_terminate(&link, 0x2003, NULL);
     expect_failure(&link);
     link_destroy(&link);
     rig_stop();
@@ -319,8 +347,7 @@ Test(terminate, ulpdu_shorter_than_its_header_ends_the_stream)
         segment_encode(&send, ulpdu);
         peer_queue_fpdu(link.peer, ulpdu, *length);
         flush_with_followers(&link);
-        must(!peer_expect_terminate(link.peer).has_ddp);
-        peer_expect_fin(link.peer);
+        expect_terminate(&link, 0x1000, NULL);
         expect_failure(&link);
         link_destroy(&link);
     }
@@ -340,7 +367,7 @@ Test(terminate, reply_that_cannot_be_met_is_answered)
             reply.rtr = 0;
         struct link link = link_dial(NULL);
         link_reply(&link, reply);
-        expect_terminate(&link, cause, 0, NULL);
+        expect_terminate(&link, cause, NULL);
         must(link_expect_event(&link, RDMA_CM_EVENT_CONNECT_ERROR).status < 0);
         link_destroy(&link);
     }
@@ -356,7 +383,7 @@ Test(terminate, local_fault_is_reported_as_catastrophic)
     work.sg_list->lkey = ~link.region->lkey;
     post(link.end, work);
     expect_completion(link.end->send_cq, IBV_WC_LOC_PROT_ERR);
-    expect_terminate(&link, 0x0000, 0, NULL);
+    expect_terminate(&link, 0x0000, NULL);
     expect_failure(&link);
     link_destroy(&link);
     rig_stop();
