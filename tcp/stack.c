@@ -7,6 +7,7 @@
 #define DEFAULT_USER_TIMEOUT_NS    (30 * NS_PER_S)
 #define DEFAULT_CONNECT_TIMEOUT_NS (30 * NS_PER_S)
 #define DEFAULT_CONNECTIONS_MAX    131072U
+#define TRIM_CONNECTIONS           1024U
 #define DEFAULT_HALF_OPEN_MAX      1024U
 /* A jumbo frame that is cut for the smallest path makes about this many segments. */
 #define SENT_PER_FRAME 20U
@@ -42,9 +43,11 @@ static bool reserve_memory(struct tcp_stack *stack)
     uint32_t frames = stack->frames_budget + TCP_BURST_MAX;
 
     stack->bucket_mask = rte_align32pow2(connections) - 1;
-    stack->buckets = calloc((size_t)stack->bucket_mask + 1, sizeof(*stack->buckets));
+    if (!pool_init(&stack->table, ((size_t)stack->bucket_mask + 1) * sizeof(*stack->buckets), 1))
+        return false;
+    stack->buckets = pool_get(&stack->table);
     /* The dead keep their memory until the next flush, but not their place under the limit. */
-    return stack->buckets && pool_init(&stack->conns, sizeof(struct tcp_conn), 2 * connections) &&
+    return pool_init(&stack->conns, sizeof(struct tcp_conn), 2 * connections) &&
            pool_init(&stack->sent, sizeof(struct sent), frames * SENT_PER_FRAME + connections) &&
            pool_init(&stack->pieces, MAX(sizeof(struct piece), sizeof(struct island)),
                      frames * PIECES_PER_FRAME) &&
@@ -100,7 +103,7 @@ void tcp_stack_destroy(struct tcp_stack *stack)
     pool_destroy(&stack->pieces);
     pool_destroy(&stack->sent);
     pool_destroy(&stack->conns);
-    free(stack->buckets);
+    pool_destroy(&stack->table);
     free(stack);
 }
 
@@ -140,6 +143,20 @@ void tcp_advance(struct tcp_stack *stack, uint64_t now_ns)
     timer_wheel_advance(&stack->wheel, stack->now_ns);
 }
 
+/* Even one at a time, many connections touch the whole table. Once all have gone, the system gets it back. */
+static void trim_memory(struct tcp_stack *stack)
+{
+    if (stack->conns.in_use > 0 || stack->opened_since_trim < TRIM_CONNECTIONS)
+        return;
+    stack->opened_since_trim = 0;
+    pool_trim(&stack->conns);
+    pool_trim(&stack->sent);
+    pool_trim(&stack->pieces);
+    pool_put(&stack->table, stack->buckets);
+    pool_trim(&stack->table);
+    stack->buckets = pool_get(&stack->table);
+}
+
 void tcp_flush(struct tcp_stack *stack)
 {
     while (!SLIST_EMPTY(&stack->owing_ack)) {
@@ -152,8 +169,10 @@ void tcp_flush(struct tcp_stack *stack)
     }
     for (enum tcp_route route = 0; route < TCP_ROUTE_COUNT; route++)
         tcp_emit_batch(stack, route);
-    if (UNLIKELY(!SLIST_EMPTY(&stack->dead)))
+    if (UNLIKELY(!SLIST_EMPTY(&stack->dead))) {
         tcp_conn_reap(stack);
+        trim_memory(stack);
+    }
     tcp_free_spent(stack);
 }
 

@@ -44,6 +44,8 @@ struct tcp_stack {
     uint64_t cookies_until_ns; /* a cookie that we sent may come back until then */
     struct timer starved_timer;
 
+    uint32_t opened_since_trim;
+    struct pool table; /* one object: the buckets */
     struct pool conns;
     struct pool sent;   /* struct sent */
     struct pool pieces; /* struct piece and struct island */

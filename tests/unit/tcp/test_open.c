@@ -131,6 +131,20 @@ Test(tcp_open, a_half_open_connection_outlasts_an_outage)
     expect_eq(peer.weft->owner_count, 1);
 }
 
+Test(tcp_open, the_stack_still_works_after_giving_back_a_crowds_memory)
+{
+    config.connections_max = config.half_open_max = 2000;
+    for (peer.port = 1; peer.port <= 2000; peer.port++) {
+        peer_sends(.flags = SYN);
+        peer_discards();
+    }
+    for (peer.port = 1; peer.port <= 2000; peer.port++)
+        peer_sends(.flags = RST, .seq = 1);
+    expect_eq(gauge(connections), 0);
+    peer.port = 1;
+    peer_connects();
+}
+
 Test(tcp_open, half_open_connections_expire)
 {
     peer_sends(.flags = SYN);
