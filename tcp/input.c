@@ -6,6 +6,11 @@
 #include <rte_prefetch.h>
 
 #define PAWS_IDLE_NS (NS_PER_S * 86400 * 24) /* after which a timestamp may have wrapped (RFC 7323 5.5) */
+/*
+ * Refusing a segment that a retransmission merely overtook would cause another retransmission, and so on.
+ * This many milliseconds is still too short for sequence numbers to wrap at 400 Gb/s.
+ */
+#define PAWS_SLACK_TICKS 32U
 
 static void touch(struct tcp_conn *conn)
 {
@@ -30,11 +35,17 @@ static void take_reset(struct tcp_conn *conn, const struct tcp_header *header)
     }
 }
 
+static bool timestamp_is_older(const struct tcp_conn *conn, const struct tcp_header *header,
+                               uint32_t by_ticks)
+{
+    return seq_before(header->ts_value + by_ticks, conn->rcv.ts_recent) &&
+           conn->stack->now_ns - conn->clocks.heard_ns < PAWS_IDLE_NS;
+}
+
 static bool fails_paws(const struct tcp_conn *conn, const struct tcp_header *header)
 {
     return conn->uses_timestamps && header->has_timestamp &&
-           seq_before(header->ts_value, conn->rcv.ts_recent) &&
-           conn->stack->now_ns - conn->clocks.heard_ns < PAWS_IDLE_NS;
+           timestamp_is_older(conn, header, PAWS_SLACK_TICKS);
 }
 
 /* A segment that ends at or before rcv.nxt: a repeat, or a probe. */
@@ -89,7 +100,8 @@ static void synchronised_input(struct tcp_conn *conn, struct segment *segment)
     touch(conn);
     if (UNLIKELY(!is_predicted) && !screen(conn, segment))
         return;
-    if (conn->uses_timestamps && header->has_timestamp && !seq_after(header->seq, conn->rcv.last_ack_sent))
+    if (conn->uses_timestamps && header->has_timestamp && !seq_after(header->seq, conn->rcv.last_ack_sent) &&
+        !timestamp_is_older(conn, header, 0))
         conn->rcv.ts_recent = header->ts_value;
     conn->clocks.heard_ns = conn->stack->now_ns;
     if (!seq_before(header->ack, conn->snd.una))

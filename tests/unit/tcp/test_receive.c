@@ -88,6 +88,17 @@ Test(tcp_receive, an_old_timestamp_is_refused_until_it_may_have_wrapped)
     expect_eq(peer_expects(.seq = 1, .ack = 101).ts_echo, 5);
 }
 
+Test(tcp_receive, a_segment_that_a_retransmission_overtook_is_still_taken)
+{
+    peer_connects();
+    uint32_t now_ms = peer.now_ns / MS;
+
+    peer_sends(.seq = 1, .ack = 1, .length = 100, .ts_value = now_ms + 20);
+    peer_discards();
+    peer_sends(.seq = 101, .ack = 1, .length = 100, .ts_value = now_ms);
+    expect_eq(peer_expects(.seq = 1, .ack = 201).ts_echo, now_ms + 20);
+}
+
 static struct rte_mbuf *chain(struct rte_mbuf *whole, uint32_t part_bytes)
 {
     struct rte_mbuf *head = rte_pktmbuf_copy(whole, frames(), 0, part_bytes);
