@@ -76,7 +76,8 @@ struct dataplane {
 /* core.c: the thread, and how it idles. */
 bool core_init(struct core *core, struct dataplane *dataplane, uint16_t index);
 void core_destroy(struct core *core);
-void *core_run(void *core);
+/* A thread's function, for a struct core. */
+void *core_run(void *argument);
 /* Any thread. The core takes at least one more turn. */
 void core_wake(struct core *core);
 
