@@ -98,7 +98,10 @@ static inline int lock_and_take(struct cq *cq, int max_entries, struct ibv_wc *w
         if (UNLIKELY(atomic_load_explicit(&cq->state->overflowed, memory_order_acquire)) && !cq_has_entry(cq))
             return -EOVERFLOW;
         idle_after_empty_poll(cq);
-        return 0;
+        /* After a pause the answer is stale: libfabric would next see a disconnect, and drop what came
+         * before. */
+        if (!cq_has_entry(cq))
+            return 0;
     }
     idle_reset();
     spinlock_acquire(&cq->lock);
