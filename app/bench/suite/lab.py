@@ -191,10 +191,13 @@ class Lab(contextlib.ExitStack):
         return answer
 
     def daemon(self, place: Place, flags: str) -> Daemon:
-        """Its data core is pinned if the place has just one."""
+        """All its threads float over the place's cores."""
         place = replace(place, weft_socket=self.scratch / f"weftd{self.started}.sock")
-        pinning = f"--cores {place.cores[0]}" if len(place.cores) == 1 else ""
-        process = self.start(place, f"weftd --socket {place.weft_socket} {pinning} {flags}")
+        process = self.start(place, f"weftd --socket {place.weft_socket} {flags}")
         daemon = Daemon(process, place)
         process.wait_until(lambda: self.status(daemon))
         return daemon
+
+    def pinned_daemon(self, place: Place, flags: str) -> Daemon:
+        """Only its data thread is held to the place's core, so that requests need not wait for it to yield."""
+        return self.daemon(place.on(*self.anywhere.cores), f"--cores {place.cores[0]} {flags}")

@@ -55,7 +55,7 @@ def bench_command(lab: Lab, arguments: str) -> str:
 
 def loop_daemon(lab: Lab, flags: str = "") -> tuple[Daemon, Place]:
     """A polling daemon on one core, and the place for its programs on the other."""
-    daemon = lab.daemon(lab.host(lab.cores.server), f"--port loop --mtu 9000 --idle poll {flags}")
+    daemon = lab.pinned_daemon(lab.host(lab.cores.server), f"--port loop --mtu 9000 --idle poll {flags}")
     return daemon, daemon.place.on(lab.cores.client)
 
 
@@ -67,7 +67,7 @@ def on_loop(lab: Lab, arguments: str, flags: str = "") -> Sample:
 def serving_pair(lab: Lab, link: Link, flags: str) -> tuple[Daemon, Place]:
     """The daemon where `weft-bench serve` runs, and the place for its client."""
     server, client = (
-        lab.daemon(place, f"--port {port} --mtu {link.mtu} --addr {address}/24 {flags}")
+        lab.pinned_daemon(place, f"--port {port} --mtu {link.mtu} --addr {address}/24 {flags}")
         for (place, port), address in zip(link.ends(lab), (SERVER_ADDRESS, CLIENT_ADDRESS))
     )
     client.process.wait_until(lambda: lab.status(client).get("link_up"))
@@ -106,7 +106,7 @@ def stock_write_bw(lab: Lab, size: int, flags: str) -> Sample:
     daemon, place = loop_daemon(lab)
     count = round(lab.seconds * (4000 if size == MIB else 4_000_000)) + 200
     output = perftest(lab, daemon, place, f"ib_write_bw {flags} -s {size} -n {count} --noPeak --report_gbits")
-    gbit_per_s, millions_per_s = find_numbers(rf"^ *{size} +\d+ +[\d.]+ +([\d.]+) +([\d.]+)", output)
+    gbit_per_s, millions_per_s = find_numbers(rf"^ *{size} +\d+ +[\d.]+ +([\d.]+)\s+([\d.]+)", output)
     status = lab.status(daemon)
     placed = status["placed_direct_bytes"] + status["placed_indirect_bytes"]
     return {

@@ -13,6 +13,8 @@
 
 /* More than the threads of a process can plausibly unmap during one fork. */
 #define DEFERRED_MAX 4096U
+/* A program may end by pthread_exit() in its every thread, and the watcher must not keep it alive. */
+#define DESERTION_CHECK_MS 1000
 
 /* Error-checking, so that a hook which is reached under the lock can tell, and stand aside. */
 static pthread_mutex_t lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
@@ -113,10 +115,17 @@ static void *watch_for_unmapping(void *unused)
     pthread_setname_np(pthread_self(), "weft-memory");
     process_set_watcher(gettid());
     watcher_started = true;
-    while (userfault_await_unmapping()) {
+    for (int events; (events = userfault_await_unmapping(DESERTION_CHECK_MS)) >= 0;) {
+        bool deserted = !events && process_has_only_watcher();
+
         acquire();
         catch_up();
+        /* The last thread to end runs the exit handlers, and no one would answer for what they unmap. */
+        if (deserted)
+            userfault_close();
         guard_unlock();
+        if (deserted)
+            break;
     }
     return NULL;
 }
@@ -211,9 +220,14 @@ bool change_begin(struct change *change, struct range range, enum change_kind ki
     *change = (struct change){.node.range = range};
     if (!guard_lock_if_used())
         return true;
-    /* An allocator may be calling, with a lock that the fork needs. The watcher will see what it unmaps. */
-    bool must_not_wait = forking.under_way && kind == CHANGE_DISCARDS && userfault_is_open();
-    change->matters = !must_not_wait && regions_touch(range);
+    change->matters = regions_touch(range);
+    /* An allocator may be calling, with a lock that the fork needs. The watcher will free the pages. */
+    if (change->matters && forking.under_way && kind == CHANGE_DISCARDS && userfault_is_open() &&
+        forking.deferred_count < DEFERRED_MAX) {
+        forking.deferred[forking.deferred_count++] = (struct unmapping){.range = range};
+        keys_suspend(true);
+        change->matters = false;
+    }
     bool ready = !change->matters || prepare_change(change, kind);
     guard_unlock();
     errno = saved_errno;

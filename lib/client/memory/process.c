@@ -152,6 +152,15 @@ static uint64_t field_of(const char *text, const char *label, int base)
     return field ? strtoull(field + strlen(label), NULL, base) : UINT64_MAX;
 }
 
+/* The first thread stays, as a zombie, until the process ends. */
+bool process_has_only_watcher(void)
+{
+    char status[4096];
+
+    system_read_file("/proc/self/status", status, sizeof(status));
+    return strstr(status, "\nState:\tZ") && field_of(status, "\nThreads:", 10) == 2;
+}
+
 static bool is_ring_with_buffers(int directory, const char *descriptor)
 {
     char target[32] = "";

@@ -86,21 +86,13 @@ void userfault_unwatch(struct range range)
         withdraw(watch_fd, range);
 }
 
-static bool event_within(int timeout_ms)
+int userfault_await_unmapping(int timeout_ms)
 {
     struct pollfd wanted = {.fd = watch_fd, .events = POLLIN};
 
-    return poll(&wanted, 1, timeout_ms) == 1 && wanted.revents == POLLIN;
-}
-
-bool userfault_await_unmapping(void)
-{
-    do {
-        errno = 0;
-        if (event_within(-1))
-            return true;
-    } while (errno == EINTR);
-    return false;
+    if (poll(&wanted, 1, timeout_ms) <= 0)
+        return 0;
+    return wanted.revents == POLLIN ? 1 : -1;
 }
 
 /* The kernel refuses this ioctl while an event is under way, before it looks at the argument. */
@@ -108,8 +100,8 @@ bool userfault_unmapping_pending(void)
 {
     struct uffdio_writeprotect nothing = {0};
 
-    return watch_fd >= 0 &&
-           ((ioctl(watch_fd, UFFDIO_WRITEPROTECT, &nothing) != 0 && errno == EAGAIN) || event_within(0));
+    return watch_fd >= 0 && ((ioctl(watch_fd, UFFDIO_WRITEPROTECT, &nothing) != 0 && errno == EAGAIN) ||
+                             userfault_await_unmapping(0) > 0);
 }
 
 bool userfault_read(struct unmapping *unmapping)

@@ -20,8 +20,8 @@ bool userfault_is_open(void);
 /* Fails for a mapped file, and for memory that another userfaultfd has. */
 bool userfault_watch(struct range range);
 void userfault_unwatch(struct range range);
-/* False if the descriptor has been closed behind our back. */
-bool userfault_await_unmapping(void);
+/* 1 if one can be read, 0 if not, and -1 if the descriptor has been closed behind our back. */
+int userfault_await_unmapping(int timeout_ms);
 /* True from before the kernel unmaps watched memory until after that has been read. */
 bool userfault_unmapping_pending(void);
 bool userfault_read(struct unmapping *unmapping);

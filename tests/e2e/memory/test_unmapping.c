@@ -207,3 +207,15 @@ SCENARIO(unmapping, threads_reuse_each_others_addresses_while_one_forks, WATCHIN
         pthread_join(threads[i], NULL);
     pair_check_traffic(rig.pair);
 }
+
+static void unmap_at_exit(void)
+{
+    unmap_unseen(rig.peer_buffer->addr, PAGE);
+    _exit(EXIT_SUCCESS);
+}
+
+SCENARIO(unmapping, the_watcher_does_not_outlive_the_programs_threads, ONE_THREAD)
+{
+    atexit(unmap_at_exit);
+    pthread_exit(NULL);
+}
