@@ -1,11 +1,28 @@
 // One rank of an allreduce on Gloo's ibverbs transport: gloo_allreduce RANK SIZE RENDEZVOUS_DIRECTORY
 #include <gloo/allreduce_ring_chunked.h>
-#include <gloo/barrier_all_to_all.h>
 #include <gloo/rendezvous/context.h>
 #include <gloo/rendezvous/file_store.h>
 #include <gloo/transport/ibverbs/device.h>
 
 #include <iostream>
+
+// Gloo's algorithms, its barriers too, return with a send unfinished, and abort if destroyed before it is.
+static void finish(gloo::Context &context)
+{
+    const int slot = context.nextSlot();
+    int out = 0, in = 0;
+
+    for (int peer = 0; peer < context.size; peer++) {
+        if (peer == context.rank)
+            continue;
+        auto receive = context.getPair(peer)->createRecvBuffer(slot, &in, sizeof(in));
+        auto send = context.getPair(peer)->createSendBuffer(slot, &out, sizeof(out));
+
+        send->send();
+        send->waitSend();
+        receive->waitRecv();
+    }
+}
 
 int main(int argc, char **argv)
 {
@@ -21,7 +38,6 @@ int main(int argc, char **argv)
 
     context->connectFullMesh(store, device);
     gloo::AllreduceRingChunked<int> allreduce(context, {values.data()}, count);
-    gloo::BarrierAllToAll barrier(context);
     for (int round = 0; round < 3; round++) {
         for (int i = 0; i < count; i++)
             values[i] = i + round + rank;
@@ -33,6 +49,6 @@ int main(int argc, char **argv)
             }
         }
     }
-    barrier.run();
+    finish(*context);
     return 0;
 }
