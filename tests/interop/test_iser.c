@@ -1,6 +1,8 @@
 /* tgtd on Weft serves a file to Linux's own iSER initiator, over Soft-iWARP. */
 #include "guest.h"
 
+#include <signal.h>
+
 #define TARGET     "iqn.2000-01.test.weft:disk"
 #define INITIATOR  "iqn.2000-01.test.weft:guest"
 #define DISK_BYTES (8 << 20)
@@ -40,5 +42,6 @@ Test(iser, linux_reads_back_what_it_wrote)
     run_ok(PLAIN, "cmp data disk");
     must(daemon_stat(weft.weftd, "ddp.sent_bytes") >= DISK_BYTES &&
          daemon_stat(weft.weftd, "rdmap.reads") > 0);
+    process_end(tgtd, SIGKILL); /* it ignores SIGTERM while it has a target */
     weft_stop(weft);
 }
