@@ -5,6 +5,15 @@
 
 #include "wires.h"
 
+/* Debian's perftest resolves only IPv4 addresses. */
+static void expect_bulk_writes_over_v6(struct daemon_pair hosts)
+{
+    struct process *server = spawn(ON(hosts.server), "weft-bench serve " SERVER_V6);
+
+    daemon_await_listener(hosts.server, server);
+    run_ok(ON(hosts.client), "weft-bench bandwidth " SERVER_V6 " --size 1M --seconds 0.1 --verify");
+}
+
 ParameterizedTestParameters(traffic, full_size_frames_pass_for_both_stacks)
 {
     WIRES({"packet", 1500}, {"packet", 9000}, {"xdp", 1500}, {"xdp", 3400}, {"memif", 1500}, {"memif", 9000});
@@ -24,6 +33,7 @@ ParameterizedTest(struct wire *wire, traffic, full_size_frames_pass_for_both_sta
     must(daemon_stat(hosts.server, "tcp.recoveries") + daemon_stat(hosts.client, "tcp.recoveries") == 0);
     int64_t dropped_while_down = daemon_stat(hosts.client, "port.tx_dropped");
     expect_write_bw(hosts, SERVER_V4);
+    expect_bulk_writes_over_v6(hosts);
     must(daemon_stat(hosts.server, "tcp.ip_bad_frames") + daemon_stat(hosts.server, "tcp.bad_checksums") ==
          0);
     must(daemon_stat(hosts.client, "port.tx_dropped") == dropped_while_down);
@@ -167,6 +177,23 @@ Test(traffic, vdev_takes_a_dpdk_device_string)
     daemon_kill(hosts.server);
     daemon_await_status(hosts.client, "link_up", false);
     daemon_stop(hosts.client);
+}
+
+/* The tap driver offers checksum offload, and the other end checks its sums in software. */
+Test(traffic, a_device_that_offers_checksums_computes_them)
+{
+    struct netns *netns = netns_create();
+    struct daemon_pair hosts;
+
+    hosts.server = host_start(
+        netns, SERVER_V4, "--port vdev:net_tap0,iface=wire --addr " SERVER_V4 "/24 --addr " SERVER_V6 "/64");
+    hosts.client =
+        host_start(netns, CLIENT_V4, "--port packet:wire --addr " CLIENT_V4 "/24 --addr " CLIENT_V6 "/64");
+    expect_rping(hosts, SERVER_V4);
+    expect_rping(hosts, SERVER_V6);
+    must(daemon_stat(hosts.client, "tcp.bad_checksums") + daemon_stat(hosts.client, "tcp.ip_bad_frames") ==
+         0);
+    daemon_stop(hosts.server);
 }
 
 /* The XDP driver frees what it has sent only when it is called again. */
