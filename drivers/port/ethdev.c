@@ -6,6 +6,7 @@
 #define TX_CHECKSUMS      (RTE_ETH_TX_OFFLOAD_IPV4_CKSUM | RTE_ETH_TX_OFFLOAD_TCP_CKSUM)
 #define RX_CHECKSUMS      (RTE_ETH_RX_OFFLOAD_IPV4_CKSUM | RTE_ETH_RX_OFFLOAD_TCP_CKSUM)
 #define RSS_FLOWS         (RTE_ETH_RSS_NONFRAG_IPV4_TCP | RTE_ETH_RSS_NONFRAG_IPV6_TCP)
+#define RSS_KEY_BYTES     40 /* for a driver that does not say */
 #define RSS_KEY_BYTES_MAX 256
 
 static struct {
@@ -17,7 +18,7 @@ static struct {
 
 static void want_rss(struct port *port, const struct port_params *params, const struct rte_eth_dev_info *info)
 {
-    if (port->queue_count == 1 || !(info->flow_type_rss_offloads & RSS_FLOWS) || info->hash_key_size == 0) {
+    if (port->queue_count == 1 || !(info->flow_type_rss_offloads & RSS_FLOWS)) {
         port->queue_count = 1;
         return;
     }
@@ -27,7 +28,7 @@ static void want_rss(struct port *port, const struct port_params *params, const 
     wanted.conf.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
     wanted.conf.rx_adv_conf.rss_conf = (struct rte_eth_rss_conf){
         .rss_key = (uint8_t *)wanted.rss_key,
-        .rss_key_len = info->hash_key_size,
+        .rss_key_len = info->hash_key_size ? info->hash_key_size : RSS_KEY_BYTES,
         .rss_hf = info->flow_type_rss_offloads & RSS_FLOWS,
     };
 }
