@@ -6,10 +6,10 @@ from pathlib import Path
 from .results import Figure, Row
 
 PLOT_STYLE = """
-set terminal svg size 860,{height} font 'sans,13' background 'white' noenhanced
+set terminal svg size 960,{height} font 'sans,12' background 'white' noenhanced
 set output '{name}.svg'
 set border 3 linecolor '#808080'
-set tics nomirror
+set tics nomirror out textcolor 'black'
 set style fill solid noborder
 set datafile separator tab
 """
@@ -32,13 +32,13 @@ def figure_line(figure: Figure) -> str:
         return f"    {source.label:<31} {str(source.failure).splitlines()[0]}"
     shares = f"{facts['share_of_25gbe']:.0%}/{facts['share_of_100gbe']:.0%}" if figure.is_bandwidth() else ""
     return (
-        f"    {source.label:<31} {number(facts['median']):>10} {figure.metric:<20} {facts['spread']:>6.0%} "
+        f"    {source.label:<31} {number(facts['median']):>10} {figure.metric:<22} {facts['spread']:>6.0%} "
         f"{shares:>10}  {source.port}; {source.cores}"
     )
 
 
 def table(rows: list[Row]) -> str:
-    lines = [f"    {'':<31} {'median':>10} {'':<20} {'spread':>6} {'25/100 GbE':>10}  port; cores"]
+    lines = [f"    {'':<31} {'median':>10} {'':<22} {'spread':>6} {'25/100 GbE':>10}  port; cores"]
     for row in rows:
         value = row.value()
         outcome = "" if value is None else f": {number(value)}{' times' if row.rivals else ''}"
@@ -79,6 +79,7 @@ set xlabel '{axis}'
 set xrange [0:{1.12 * max(value for _, value, _ in bars)}]
 set yrange [{len(bars) - 0.4}:-0.6]
 set ytics scale 0
+set lmargin at screen {0.03 + 0.0072 * max(len(label) for label, _, _ in bars)}
 {extra}
 plot $bars using 2:0:(0):2:($0-0.35):($0+0.35):3:ytic(1) with boxxyerror linecolor rgb variable notitle, \\
      $bars using 2:0:4 with labels left offset 0.5,0 notitle

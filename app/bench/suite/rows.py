@@ -259,7 +259,7 @@ def scale_rows() -> list[Row]:
         Row(
             "held-descriptors",
             "its descriptors and mappings for each",
-            held["descriptors_and_mappings_each"],
+            held["fds_and_mappings_each"],
             at_most=0.001,
         ),
         Row(

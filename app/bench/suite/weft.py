@@ -162,14 +162,13 @@ def held_connections(lab: Lab) -> Sample:
     return {
         "connections": lab.status(server)["connections"],
         "bytes_each": private / HELD_CONNECTIONS,
-        "descriptors_and_mappings_each": max(descriptors + mappings, 0) / HELD_CONNECTIONS,
+        "fds_and_mappings_each": max(descriptors + mappings, 0) / HELD_CONNECTIONS,
     }
 
 
 def cpu_seconds(pid: int) -> float:
-    return (
-        sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
-    )
+    """Reads the clock that clock_getcpuclockid() would name, which Python does not offer."""
+    return time.clock_gettime(~pid << 3 | 2)
 
 
 def idle_cost(lab: Lab) -> Sample:
