@@ -13,6 +13,9 @@
 #define CLOSING_STALL_NS NS_PER_S /* a disconnect stops waiting for work that makes no progress */
 #define LINGER_NS        (30 * NS_PER_S)
 #define IGNORING_NS      NS_PER_S /* time for our FIN to reach a peer that is still sending */
+/* Two ends that close at once may each ignore the other, holding frames. An acknowledgement starts this anew.
+ */
+#define STANDOFF_NS (3 * NS_PER_S)
 
 /* Room for a start-up frame, or a Terminate, behind whatever else a closed window has kept here. */
 struct outbox {
@@ -148,8 +151,16 @@ void stream_abort(struct stream *stream, int error)
     LIST_INSERT_HEAD(&stream->core->dead_streams, stream, link);
 }
 
+static void linger_at_most(struct stream *stream, uint64_t limit_ns)
+{
+    if (stream->phase_timer.deadline_ns > stream->core->now_ns + limit_ns)
+        core_start_timer(stream->core, &stream->phase_timer, limit_ns);
+}
+
 static void continue_lingering(struct stream *stream)
 {
+    if (stream->ignoring)
+        linger_at_most(stream, STANDOFF_NS);
     if (!stream_flush_outbox(stream))
         return;
     if (!stream->fin_queued)
@@ -159,8 +170,8 @@ static void continue_lingering(struct stream *stream)
         return;
     if (stream->explained)
         tcp_resume(stream->conn);
-    else if (stream->phase_timer.deadline_ns > stream->core->now_ns + IGNORING_NS)
-        core_start_timer(stream->core, &stream->phase_timer, IGNORING_NS);
+    else
+        linger_at_most(stream, IGNORING_NS);
 }
 
 /* An acknowledgement tells a Weft peer that its work was placed, so none is given until the peer knows
@@ -323,8 +334,10 @@ void stream_on_acked(void *owner)
     struct qp *qp = stream->qp;
 
     if (UNLIKELY(stream->phase != STREAM_RUNNING)) {
-        if (stream->phase == STREAM_LINGERING)
-            continue_lingering(stream);
+        if (stream->phase != STREAM_LINGERING)
+            return;
+        core_start_timer(stream->core, &stream->phase_timer, LINGER_NS);
+        continue_lingering(stream);
         return;
     }
     if (UNLIKELY(qp->closing))

@@ -121,19 +121,13 @@ static void churn(const struct daemon *weftd, unsigned kills, unsigned connectio
         spawn_function((struct launch){.daemon = weftd, .limit_s = 1500}, connect_and_close, &connections));
     daemon_await_status(weftd, "clients", 0);
     eventually(daemon_stat(weftd, "device.streams") == 0);
-}
-
-static void outwait_time_wait(const struct daemon *weftd)
-{
-    sleep_ms(45000);
     eventually(daemon_stat(weftd, "tcp.connections") == 0);
 }
 
-static void check_all_comes_back(unsigned kills, unsigned connections, bool patient)
+static void check_all_comes_back(unsigned kills, unsigned connections)
 {
     enum {
-        SLACK_KIB = 1024,
-        TIME_WAIT_KIB = 2
+        SLACK_KIB = 1024
     };
     struct daemon *weftd = daemon_start_loop("");
 
@@ -141,27 +135,24 @@ static void check_all_comes_back(unsigned kills, unsigned connections, bool pati
     churn(weftd, 30, 500);
     struct footprint before = measure(weftd, "before");
     churn(weftd, kills, connections);
-    if (patient)
-        outwait_time_wait(weftd);
-    long allowed_kib = SLACK_KIB + TIME_WAIT_KIB * daemon_stat(weftd, "tcp.connections");
     struct footprint after = measure(weftd, "after");
     must(after.descriptors <= before.descriptors + 1, "%ld, from %ld", after.descriptors, before.descriptors);
     must(after.mappings <= before.mappings + 4, "%ld, from %ld", after.mappings, before.mappings);
     must(after.mbufs == before.mbufs, "%ld, from %ld", after.mbufs, before.mbufs);
-    must(after.private_kib <= before.private_kib + allowed_kib, "%ld, from %ld", after.private_kib,
+    must(after.private_kib <= before.private_kib + SLACK_KIB, "%ld, from %ld", after.private_kib,
          before.private_kib);
     daemon_stop(weftd);
 }
 
 Test(footprint, comes_back_after_killed_clients_and_connections)
 {
-    check_all_comes_back(60, 3000, false);
+    check_all_comes_back(60, 3000);
 }
 
 Test(soak, a_thousand_killed_clients_and_a_hundred_thousand_connections)
 {
     harness_allow_s(1800);
-    check_all_comes_back(1000, 100000, true);
+    check_all_comes_back(1000, 100000);
 }
 
 /* Both ends of each are in this daemon, which so holds twice as many. */
