@@ -7,7 +7,7 @@
 #define DEFAULT_USER_TIMEOUT_NS    (30 * NS_PER_S)
 #define DEFAULT_CONNECT_TIMEOUT_NS (30 * NS_PER_S)
 #define DEFAULT_CONNECTIONS_MAX    131072U
-#define TRIM_CONNECTIONS           1024U
+#define TRIM_CONNECTIONS           128U
 #define DEFAULT_HALF_OPEN_MAX      1024U
 /* A jumbo frame that is cut for the smallest path makes about this many segments. */
 #define SENT_PER_FRAME 20U
