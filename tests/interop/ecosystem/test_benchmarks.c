@@ -4,6 +4,7 @@
 
 static void perftest_both_ways(struct daemon_pair hosts, const char *program, const char *flags)
 {
+    harness_allow_s(600);
     perftest(hosts, program, flags, 4096, 600);
     perftest(hosts, program, text("-R %s", flags), 4096, 600);
 }
