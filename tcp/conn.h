@@ -201,6 +201,11 @@ void tcp_send_syn(struct tcp_conn *conn);
 uint32_t tcp_cookie_make(struct tcp_stack *stack, const struct segment *syn);
 bool tcp_cookie_check(const struct tcp_stack *stack, const struct segment *ack, struct syn_options *options);
 
+static inline bool tcp_cookies_are_out(const struct tcp_stack *stack)
+{
+    return stack->now_ns < stack->cookies_until_ns;
+}
+
 /* output.c */
 /* Sends a segment with no payload. False if there was no frame for it. */
 bool tcp_send_control(struct tcp_stack *stack, struct path *path, const struct flow *flow,

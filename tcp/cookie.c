@@ -47,6 +47,6 @@ bool tcp_cookie_check(const struct tcp_stack *stack, const struct segment *ack, 
         .has_window_shift = (bits & SHIFT_MASK) != SHIFT_MASK,
         .sack_permitted = bits & SACK_BIT,
     };
-    return stack->now_ns < stack->cookies_until_ns && (cookie == sign(stack, &ack->flow, peer_seq, bits, 0) ||
-                                                       cookie == sign(stack, &ack->flow, peer_seq, bits, 1));
+    return tcp_cookies_are_out(stack) && (cookie == sign(stack, &ack->flow, peer_seq, bits, 0) ||
+                                          cookie == sign(stack, &ack->flow, peer_seq, bits, 1));
 }

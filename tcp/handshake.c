@@ -197,7 +197,8 @@ static bool syn_received_input(struct tcp_conn *conn, const struct segment *segm
         if (has_syn)
             tcp_send_syn(conn);
     } else if (header->ack != conn->snd.nxt) {
-        tcp_refuse(conn->stack, &conn->path, segment);
+        if (!conn->is_passive || !tcp_cookies_are_out(conn->stack))
+            tcp_refuse(conn->stack, &conn->path, segment);
     } else {
         return establish(conn, header);
     }
@@ -274,7 +275,7 @@ struct tcp_conn *tcp_listen_input(struct tcp_stack *stack, const struct packet *
     } else if (!(flags & (TCP_SYN | TCP_RST))) {
         conn = open_by_cookie(stack, segment);
         /* It may have overtaken the segment that will prove its cookie. */
-        if (!conn && stack->now_ns < stack->cookies_until_ns)
+        if (!conn && tcp_cookies_are_out(stack))
             return NULL;
     }
     if (!conn)

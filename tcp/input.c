@@ -131,6 +131,16 @@ static bool reopens(const struct tcp_conn *conn, const struct tcp_header *header
                                                        seq_after(header->ts_value, conn->rcv.ts_recent));
 }
 
+/* One copy of a SYN got a cookie and another this half-open connection, and the peer took the cookie. */
+static bool took_cookie(const struct tcp_conn *conn, const struct segment *segment)
+{
+    struct syn_options options;
+
+    return conn->state == SYN_RECEIVED && conn->is_passive && segment->header.ack != conn->snd.nxt &&
+           (segment->header.flags & (TCP_SYN | TCP_ACK | TCP_RST)) == TCP_ACK &&
+           tcp_cookie_check(conn->stack, segment, &options);
+}
+
 static bool admit(struct tcp_stack *stack, const struct packet *packet, enum tcp_route route,
                   const struct segment *segment)
 {
@@ -194,7 +204,8 @@ static bool segment_input(struct tcp_stack *stack, const struct packet *packet, 
     }
     if (UNLIKELY(!conn || conn->path.route != route))
         return stranger_input(stack, packet, route, segment);
-    if (UNLIKELY(reopens(conn, &segment->header)) && packet_checksums_ok(packet)) {
+    if (UNLIKELY(reopens(conn, &segment->header) || took_cookie(conn, segment)) &&
+        (route == TCP_ROUTE_LOCAL || packet_checksums_ok(packet))) {
         tcp_conn_release(conn);
         return stranger_input(stack, packet, route, segment);
     }

@@ -187,6 +187,25 @@ Test(tcp_open, a_wrong_or_stale_cookie_opens_nothing)
     expect_eq(peer.weft->owner_count, 0);
 }
 
+Test(tcp_open, a_cookie_is_good_though_a_copy_of_its_syn_found_room)
+{
+    fill_half_open();
+    peer_sends(.flags = SYN);
+    peer_expects(.flags = SYN | ACK);
+    struct peer with_cookie = peer;
+
+    peer.port = 1;
+    peer_sends(.flags = RST, .seq = 1);
+    peer.port = with_cookie.port;
+    peer_sends(.flags = SYN);
+    peer_expects(.flags = SYN | ACK);
+    peer.weft_iss = with_cookie.weft_iss;
+    peer_sends(.seq = 21, .ack = 1);
+    peer_expects_nothing();
+    peer_sends(.seq = 1, .ack = 1, .length = 20);
+    peer_expects(.seq = 1, .ack = 21);
+}
+
 Test(tcp_open, segments_that_overtake_the_cookies_proof_draw_no_reset)
 {
     fill_half_open();
