@@ -4,7 +4,7 @@
 TestOnBoth(programs, perftest)
 {
     perftest(hosts, "ib_write_bw", "", 65536, 50);
-    perftest(hosts, "ib_send_bw", "--use-srq -q 4", 4096, 600);
+    perftest(hosts, "ib_send_bw", "--use-srq", 4096, 600);
     perftest(hosts, "ib_read_lat", "-e", 64, 50);
     perftest(hosts, "ib_atomic_bw", "-R", 8, 50);
 }

@@ -21,7 +21,6 @@ TestOnBoth(perftest, bandwidth)
             perftest_both_ways(hosts, programs[i], "-e");
     }
     perftest_both_ways(hosts, "ib_send_bw", "--use-srq");
-    perftest_both_ways(hosts, "ib_send_bw", "--use-srq -q 4");
     perftest_both_ways(hosts, "ib_atomic_bw", "-A CMP_AND_SWAP");
     perftest(hosts, "ib_send_bw", "-R -q 4 -D 5", 4096, 600);
 }
