@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 
+#include "helper.h"
 #include "keys.h"
 #include "pages.h"
 #include "process.h"
@@ -13,8 +13,6 @@
 
 /* More than the threads of a process can plausibly unmap during one fork. */
 #define DEFERRED_MAX 4096U
-/* A program may end by pthread_exit() in its every thread, and the watcher must not keep it alive. */
-#define DESERTION_CHECK_MS 1000
 
 /* Error-checking, so that a hook which is reached under the lock can tell, and stand aside. */
 static pthread_mutex_t lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
@@ -115,40 +113,15 @@ static void *watch_for_unmapping(void *unused)
     pthread_setname_np(pthread_self(), "weft-memory");
     process_set_watcher(gettid());
     watcher_started = true;
-    for (int events; (events = userfault_await_unmapping(DESERTION_CHECK_MS)) >= 0;) {
-        bool deserted = !events && process_has_only_watcher();
-
+    while (userfault_await_unmapping(-1) >= 0) {
         acquire();
         catch_up();
-        /* The last thread to end runs the exit handlers, and no one would answer for what they unmap. */
-        if (deserted)
-            userfault_close();
         guard_unlock();
-        if (deserted)
-            break;
     }
     return NULL;
 }
 
-/* Nothing is watched before this returns: creating a thread allocates, so it cannot be done under the lock.
- */
-static bool start_thread(void)
-{
-    pthread_attr_t attributes;
-    pthread_t thread;
-    sigset_t all;
-
-    sigfillset(&all);
-    pthread_attr_init(&attributes);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    bool started = pthread_attr_setsigmask_np(&attributes, &all) == 0 &&
-                   pthread_create(&thread, &attributes, watch_for_unmapping, NULL) == 0;
-    pthread_attr_destroy(&attributes);
-    while (started && !watcher_started)
-        sched_yield();
-    return started;
-}
-
+/* Nothing is watched before this returns. */
 static void start_watcher(void)
 {
     pthread_mutex_lock(&watcher_start_lock);
@@ -156,7 +129,10 @@ static void start_watcher(void)
         guard_lock();
         bool opened = userfault_open();
         guard_unlock();
-        if (opened && !start_thread()) {
+        bool started = opened && helper_start(watch_for_unmapping);
+        while (started && !watcher_started)
+            sched_yield();
+        if (opened && !started) {
             guard_lock();
             userfault_close();
             guard_unlock();
@@ -291,6 +267,7 @@ void memory_fork_child(void)
     forking.under_way = false;
     watcher_started = false;
     process_set_watcher(0);
+    helper_fork_child();
     userfault_close();
     regions_fork_child();
     pages_fork_child();

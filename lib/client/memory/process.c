@@ -153,12 +153,12 @@ static uint64_t field_of(const char *text, const char *label, int base)
 }
 
 /* The first thread stays, as a zombie, until the process ends. */
-bool process_has_only_watcher(void)
+uint64_t process_threads_after_first(void)
 {
     char status[4096];
 
     system_read_file("/proc/self/status", status, sizeof(status));
-    return strstr(status, "\nState:\tZ") && field_of(status, "\nThreads:", 10) == 2;
+    return strstr(status, "\nState:\tZ") ? field_of(status, "\nThreads:", 10) - 1 : 0;
 }
 
 static bool is_ring_with_buffers(int directory, const char *descriptor)

@@ -6,7 +6,8 @@
 /* The watcher touches none of the program's memory, so it does not count as one of its threads. */
 void process_set_watcher(pid_t thread_id);
 bool process_has_other_threads(void);
-bool process_has_only_watcher(void);
+/* How many threads are left once the first has ended; 0 until then. */
+uint64_t process_threads_after_first(void);
 bool process_is_stack(struct range range);
 /* Whether the calling thread would stop itself by write-protecting range. */
 bool process_runs_on(struct range range);

@@ -16,7 +16,8 @@ static void scribble(void *regions)
 
 static void check_childs_writes_stay_there(void)
 {
-    struct ibv_mr *regions[] = {enrol(map_pages(PAGE), PAGE / 2), enrol((uint8_t *)malloc(50001) + 1, 50000),
+    uint8_t *block = malloc(50001);
+    struct ibv_mr *regions[] = {enrol(map_pages(PAGE), PAGE / 2), enrol(block + 1, 50000),
                                 enrol(malloc(MIB), MIB), enrol(weft_alloc(MIB), MIB), NULL};
 
     for (struct ibv_mr **region = regions; *region; region++)

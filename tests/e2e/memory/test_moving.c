@@ -83,7 +83,9 @@ static struct counting by_signals;
 
 static void count_signal(int signal)
 {
-    count_on_page(&by_signals, (size_t)signal);
+    (void)signal;
+    ++*(volatile uint64_t *)by_signals.pages;
+    by_signals.counts[0]++;
 }
 
 SCENARIO(moving, a_signal_handlers_writes_survive, ONE_THREAD)
@@ -94,7 +96,7 @@ SCENARIO(moving, a_signal_handlers_writes_survive, ONE_THREAD)
     for (int move = 0; move < 50; move++)
         withdraw(enrol(by_signals.pages, COUNTED_PAGES * PAGE));
     signal(SIGALRM, SIG_IGN);
-    must(by_signals.counts[SIGALRM] > 0);
+    must(by_signals.counts[0] > 0);
     check_counts(&by_signals);
 }
 
