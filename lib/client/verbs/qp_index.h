@@ -19,7 +19,7 @@ struct qp_index_slot {
     struct qp *qp;
 };
 
-/* Zeroed memory is an empty index. Calls other than qp_index_find_tag() need the registry. */
+/* Zeroed memory is an empty index. Only finding and retiring a tag do without the registry. */
 struct qp_index {
     uint32_t highest_used, oldest_free, newest_free;
     uint32_t buckets[QP_INDEX_BUCKETS];

@@ -82,10 +82,13 @@ Test(lifetimes, a_sleeper_is_woken_by_the_daemons_death_and_can_use_the_next_one
     pair_check_traffic(next);
 }
 
+static _Atomic pid_t reader_tid;
+
 static void *await_event(void *channel)
 {
     struct rdma_cm_event *event;
 
+    reader_tid = gettid();
     rdma_get_cm_event(channel, &event);
     return NULL;
 }
@@ -98,7 +101,7 @@ Test(lifetimes, destroying_a_channel_leaves_its_reader_asleep)
     void *result;
 
     must(pthread_create(&reader, NULL, await_event, channel) == 0);
-    eventually(*shell(NULL, "grep -l unix_stream /proc/%d/task/*/wchan || true", getpid()));
+    eventually(reader_tid && *shell(NULL, "grep sleeping /proc/%d/status || true", reader_tid));
     rdma_destroy_event_channel(channel);
     pair_check_traffic(pair_connect(NULL));
     pthread_cancel(reader);
