@@ -21,10 +21,10 @@ struct map_query {
 
 /* Without that ioctl each look-up reads the list from its start: keep it short, unless the copy costs more.
  */
-#define SHORT_LIST_MAPPINGS   4096U
+#define SHORT_LIST_MAPPINGS   2048U
 #define WORTH_LONG_LIST_BYTES ((size_t)4 << 20)
 /* Counting reads the whole list, so its cost is spread: this many lines for each request. */
-#define LINES_PER_REQUEST 8U
+#define LINES_PER_REQUEST 2U
 
 static _Atomic bool text_only;
 

@@ -191,7 +191,7 @@ SCENARIO(moving, heap_blocks_leak_no_mappings, PRIVILEGED | ONE_THREAD)
 SCENARIO(moving, tens_of_thousands_of_regions_leave_mappings_to_spare, ONE_THREAD | OLD_KERNEL)
 {
     /* With two mappings each, the larger number would pass the kernel's limit. */
-    size_t count = rig.setting == OLD_KERNEL ? 3000 : 34000;
+    size_t count = rig.setting == OLD_KERNEL ? 1500 : 34000;
     struct ibv_mr **regions = calloc(count, sizeof(void *));
     uint8_t *pages = map_pages(2 * PAGE * count);
     uint8_t *last = pages + 2 * PAGE * (count - 1);
@@ -201,7 +201,7 @@ SCENARIO(moving, tens_of_thousands_of_regions_leave_mappings_to_spare, ONE_THREA
     for (size_t i = 0; i < count; i++)
         regions[i] = enrol(pages + 2 * PAGE * i, PAGE);
     must(is_shared(pages) && !is_shared(last) &&
-             count_mappings() < (rig.setting == OLD_KERNEL ? 4200 : 17000),
+             count_mappings() < (rig.setting == OLD_KERNEL ? 2200 : 17000),
          "%zu", count_mappings());
     check_carries_data(regions[0]);
     check_carries_data(regions[count - 1]);
