@@ -77,8 +77,8 @@ static void run_on_port(const char *kind)
 
     /*
      * perftest's client dials its second connection without waiting for the server to listen again, and
-     * crashes if refused. An emulated server always loses that race, so hide its refusals: the SYN is then
-     * sent again.
+     * crashes if refused. An emulated server on a busy host can be later than Weft's redials allow for, so
+     * hide its refusals: TCP then sends the SYN again.
      */
     bridge_lose("ip saddr " GUEST_ADDRESS " tcp flags rst tcp sequence 0");
     for (int crc = 1; crc >= 0; crc--) {

@@ -12,7 +12,7 @@
 #define PEER_PORT    7472
 
 #define FOR_EACH(item, array)                                                                                \
-    for (typeof(&(array)[0]) item = (array); item < (array) + sizeof(array) / sizeof(*item); item++)
+    for (typeof(&(array)[0]) item = (array); item < (array) + sizeof(array) / sizeof((array)[0]); item++)
 
 #define REGION_BYTES  (256U * 1024)
 #define HEADERS_BYTES 52 /* IPv4 and TCP, with timestamps */

@@ -7,18 +7,40 @@
 
 TestSuite(messages, .fini = rig_report);
 
-Test(messages, every_opcode_crosses_each_way)
+static void exchange_over_connections(const char *flags, int connections)
 {
     static const uint32_t lengths[] = {0, 1, 300, 70000};
 
-    rig_start("");
-    struct link link = link_open();
+    rig_start(flags);
+    while (connections-- > 0) {
+        struct link link = (connections % 2 ? link_from_weft : link_from_peer)(USUAL_STARTUP, NULL);
 
-    FOR_EACH(length, lengths) {
-        scenario("%u bytes", *length);
-        exchange_every_opcode(&link, *length);
+        FOR_EACH(length, lengths) {
+            scenario("%u bytes", *length);
+            exchange_every_opcode(&link, *length);
+        }
+        link_close(&link);
     }
-    link_close(&link);
+}
+
+Test(messages, every_opcode_crosses_each_way)
+{
+    exchange_over_connections("", 2);
+    must(rig_stat("ddp.placed_direct_bytes") > 0);
+    rig_stop();
+}
+
+Test(messages, every_opcode_works_on_indirect_memory)
+{
+    setenv("WEFT_MOVE_PAGES", "0", true);
+    exchange_over_connections("--set mpa.markers=on", 2);
+    must_eq(rig_stat("ddp.placed_direct_bytes"), 0);
+    rig_stop();
+}
+
+Test(messages, every_opcode_works_on_two_cores)
+{
+    exchange_over_connections("--cores 0,0", 6);
     rig_stop();
 }
 

@@ -2,6 +2,7 @@
 #include "rig.h"
 
 #include <string.h>
+#include <sys/mman.h>
 
 #define PAYLOAD_BYTES 64
 #define RECEIVE_BYTES 100
@@ -371,6 +372,19 @@ Test(terminate, reply_that_cannot_be_met_is_answered)
         must(link_expect_event(&link, RDMA_CM_EVENT_CONNECT_ERROR).status < 0);
         link_destroy(&link);
     }
+    rig_stop();
+}
+
+Test(terminate, write_to_memory_that_was_unmapped_is_refused)
+{
+    rig_start("");
+    struct link link = link_open();
+    struct segment faulty = link_write(&link, REGION_BYTES / 2, "lost", 4);
+
+    must(munmap(link.bytes + REGION_BYTES / 2, REGION_BYTES / 2) == 0, "%m");
+    peer_send(link.peer, faulty);
+    expect_terminate(&link, 0x1100, &faulty);
+    link_destroy(&link);
     rig_stop();
 }
 
