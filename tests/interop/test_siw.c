@@ -14,6 +14,17 @@ static void run_ucmatose(struct host server, struct host client)
     must(process_printed(serving, "data transfers complete"), "%s", process_report(serving));
 }
 
+/*
+ * Soft-iWARP fails a Send that has already left if the peer's FIN comes before it has written the completion,
+ * which a stalled virtual CPU allows. That can hit perftest's goodbye, after the results have been exchanged.
+ */
+static bool perftest_passed(struct host host, struct process *perftest)
+{
+    return process_wait(perftest) == 0 ||
+           (host.weftd == NULL && process_printed(perftest, "Bad wc status 2\n Unable to write") &&
+            process_printed(perftest, "Failed to close connection"));
+}
+
 static void run_perftest(struct host server, struct host client, const char *program)
 {
     uint16_t port = unused_port();
@@ -21,9 +32,9 @@ static void run_perftest(struct host server, struct host client, const char *pro
     struct process *serving = host_serve(server, port, perftest);
     struct process *dialling = host_spawn(client, "%s %s", perftest, server.address);
 
-    must(process_wait(dialling) == 0 && process_printed(dialling, "\n 4096 "), "%s%s",
-         process_report(dialling), process_report(serving));
-    process_wait_ok(serving);
+    must(perftest_passed(client, dialling) && process_printed(dialling, "\n 4096 ") &&
+             perftest_passed(server, serving),
+         "%s%s", process_report(dialling), process_report(serving));
 }
 
 static void run_programs(struct host server, struct host client)
