@@ -118,5 +118,5 @@ void scenario(const char *format, ...)
 void rig_report(void)
 {
     if (rig.weftd != NULL)
-        fprintf(stderr, "in scenario \"%s\", %s", scenario_name, process_report(rig.weftd->process));
+        fprintf(stderr, "in scenario \"%s\"\n", scenario_name);
 }

@@ -58,7 +58,10 @@ int64_t rig_stat(const char *path);
 /* Loses the peer's frames that an nftables expression matches, after its TCP has counted them as sent. */
 void rig_lose(const char *match);
 void rig_lose_nothing(void);
-/* Stops the daemon, so that no ACK can tell the peer of a loss, and slow it, before it has sent a burst. */
+/*
+ * Stops the daemon, so that no ACK can tell the peer of a loss, and slow it, before it has sent a burst.
+ * Start no program meanwhile: a fork waits for the daemon.
+ */
 void rig_pause(bool paused);
 /* Names the row of a table that is being run. rig_report(), a suite's .fini, prints it after a failure. */
 void scenario(const char *format, ...) PRINTF_LIKE(1);

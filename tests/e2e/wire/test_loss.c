@@ -18,12 +18,11 @@ static uint8_t *write_target(const struct link *link, size_t index)
     return link->bytes + (index + 1) * WRITE_BYTES;
 }
 
-/* Sends a Write that is lost until rig_lose_nothing(). */
-static void open_hole(struct link *link)
+/* Queues a Write that is lost until rig_lose_nothing(). */
+static void queue_hole(struct link *link)
 {
     peer_queue(link->peer, link_write(link, 0, pattern(LOST_BYTES, 1), LOST_BYTES));
     rig_lose(text("ip length %zu", HEADERS_BYTES + link->peer->queued_bytes));
-    peer_flush(link->peer);
 }
 
 /* Sends Writes and then a Send beyond a hole, and fills the hole once they have all reached Weft. */
@@ -35,8 +34,9 @@ static void send_beyond_a_hole(const char *flags, bool placed_early)
     post_receive(link.end, 0, region_sge(link.region, 0, 0));
     link_settle(&link);
     int64_t segments_before = rig_stat("tcp.segments_in");
+    queue_hole(&link);
     rig_pause(true);
-    open_hole(&link);
+    peer_flush(link.peer);
     for (size_t i = 0; i < WRITES; i++)
         peer_send(link.peer, link_write(&link, (i + 1) * WRITE_BYTES, pattern(WRITE_BYTES, i), WRITE_BYTES));
     peer_send(link.peer, untagged_message(link.peer, OP_SEND, NULL, 0));
@@ -81,7 +81,8 @@ Test(loss, faulty_write_beyond_a_hole_is_not_placed_and_is_reported_in_its_turn)
         scenario(bad_crc ? "a wrong CRC" : "out of bounds");
         struct link link = link_open();
 
-        open_hole(&link);
+        queue_hole(&link);
+        peer_flush(link.peer);
         peer_queue(link.peer, link_write(&link, REGION_BYTES - WRITE_BYTES + !bad_crc,
                                          pattern(WRITE_BYTES, 2), WRITE_BYTES));
         link.peer->queued[link.peer->queued_bytes - 1] ^= bad_crc;
