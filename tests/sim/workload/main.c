@@ -20,16 +20,16 @@ struct options {
 };
 
 /* What the seeds reached, so that a workload that has gone soft is noticed. */
-#define TALLIES(X)                                                                                           \
-    X(counters.sends)                                                                                        \
-    X(counters.writes)                                                                                       \
-    X(counters.reads)                                                                                        \
-    X(counters.atomics)                                                                                      \
-    X(counters.receive_waits) X(counters.placed_direct_bytes) X(counters.placed_indirect_bytes)              \
-        X(counters.placed_ahead_bytes) X(counters.spilled_bytes) X(counters.crc_errors)                      \
-            X(counters.terminates_in) X(tcp.segments_out) X(tcp.retransmissions) X(tcp.timeouts)             \
-                X(tcp.frame_shortages) X(tcp.mtu_reductions) X(tcp.ecn_reductions) X(tcp.syn_cookies)        \
-                    X(tcp.bad_checksums)
+/* clang-format off */
+#define TALLIES(X) \
+    X(counters.sends) X(counters.writes) X(counters.reads) \
+    X(counters.atomics) X(counters.receive_waits) X(counters.placed_direct_bytes) \
+    X(counters.placed_indirect_bytes) X(counters.placed_ahead_bytes) X(counters.spilled_bytes) \
+    X(counters.crc_errors) X(counters.terminates_in) X(tcp.segments_out) \
+    X(tcp.retransmissions) X(tcp.timeouts) X(tcp.frame_shortages) \
+    X(tcp.mtu_reductions) X(tcp.ecn_reductions) X(tcp.syn_cookies) \
+    X(tcp.bad_checksums)
+/* clang-format on */
 #define TALLIED_SEEDS_MIN 300U
 
 static struct rnic_stats totals;
