@@ -31,6 +31,7 @@ struct rnic_core {
     TAILQ_HEAD(, qp) ready;
     struct watch watches[WATCH_SLOTS];
     uint32_t watch_count;
+    uint64_t short_turns_until_ns;
 
     struct cq *filled_cqs[32]; /* have new entries that their client has not been told of */
     uint32_t filled_cq_count;

@@ -8,9 +8,13 @@
  * it. */
 #define TURN_BYTES (64U << 10)
 /* What one queue pair may send of that while others wait. */
-#define QUANTUM_BYTES    (16U << 10)
-#define VISIT_COST_BYTES 256U
-#define FLUSH_BATCH      256U
+#define QUANTUM_BYTES (16U << 10)
+/* A queue pair that had only this much to send is exchanging short messages, and waits out others' turns
+ * twice: once to leave, and once to arrive. So for a while turns are one quantum long. */
+#define SHORT_VISIT_BYTES 1024U
+#define SHORT_TURNS_NS    (200 * NS_PER_US)
+#define VISIT_COST_BYTES  256U
+#define FLUSH_BATCH       256U
 /* A watched ring gives up its slot to another once it has been quiet for this long. */
 #define WATCH_QUIET_NS (50 * NS_PER_US)
 
@@ -178,14 +182,17 @@ static uint32_t serve(struct qp *qp, uint32_t budget)
 
 void scheduler_run(struct rnic_core *core)
 {
-    uint32_t budget = TURN_BYTES;
+    uint32_t budget = core->now_ns < core->short_turns_until_ns ? QUANTUM_BYTES : TURN_BYTES;
     struct qp *qp;
 
     while (budget > 0 && (qp = TAILQ_FIRST(&core->ready))) {
         TAILQ_REMOVE(&core->ready, qp, ready_link);
         qp->scheduled = false;
-        uint32_t cost = VISIT_COST_BYTES + serve(qp, TAILQ_EMPTY(&core->ready) ? budget : QUANTUM_BYTES);
-        budget -= MIN(cost, budget);
+        bool alone = TAILQ_EMPTY(&core->ready);
+        uint32_t cost = serve(qp, alone ? budget : QUANTUM_BYTES);
+        if (!alone && qp->starved && cost > 0 && cost < SHORT_VISIT_BYTES)
+            core->short_turns_until_ns = core->now_ns + SHORT_TURNS_NS;
+        budget -= MIN(cost + VISIT_COST_BYTES, budget);
     }
 }
 
