@@ -150,7 +150,6 @@ Test(stalling, one_byte_segments_behind_holes_cannot_take_the_pool)
     rig_lose(text("ip length %d", HEADERS_BYTES + HOLE_BYTES));
     rig_pause(true);
     FOR_EACH(link, links) {
-        must(setsockopt(link->peer->fd, SOL_SOCKET, SO_SNDBUF, &(int){1 << 20}, sizeof(int)) == 0, "%m");
         peer_queue(link->peer, link_write(link, 0, pattern(LENGTH, 1), LENGTH));
         peer_flush_some(link->peer, HOLE_BYTES);
         for (int i = 0; i < SEGMENTS_EACH; i++)

@@ -22,6 +22,8 @@ struct peer *peer_create(int fd)
     peer->fd = fd;
     peer->mulpdu_bytes = 1430;
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    /* Room for all that a test sends at a closed window, or behind a hole. */
+    setsockopt(fd, SOL_SOCKET, SO_SNDBUFFORCE, &(int){1 << 20}, sizeof(int));
     setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
     setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
     return peer;
