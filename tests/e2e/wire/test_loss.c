@@ -7,15 +7,15 @@
 
 enum {
     LOST_BYTES = 200,
-    WRITE_BYTES = 1200,
-    WRITES = 6
+    PART_BYTES = 1200,
+    PARTS = 6
 };
 
 TestSuite(loss, .fini = rig_report);
 
-static uint8_t *write_target(const struct link *link, size_t index)
+static uint8_t *part_target(const struct link *link, size_t index)
 {
-    return link->bytes + (index + 1) * WRITE_BYTES;
+    return link->bytes + (index + 1) * PART_BYTES;
 }
 
 /* Queues a Write that is lost until rig_lose_nothing(). */
@@ -25,7 +25,7 @@ static void queue_hole(struct link *link)
     rig_lose(text("ip length %zu", HEADERS_BYTES + link->peer->queued_bytes));
 }
 
-/* Sends Writes and then a Send beyond a hole, and fills the hole once they have all reached Weft. */
+/* Sends a Write and then a Send beyond a hole, and fills the hole once they have all reached Weft. */
 static void send_beyond_a_hole(const char *flags, bool placed_early)
 {
     rig_start(flags);
@@ -37,24 +37,31 @@ static void send_beyond_a_hole(const char *flags, bool placed_early)
     queue_hole(&link);
     rig_pause(true);
     peer_flush(link.peer);
-    for (size_t i = 0; i < WRITES; i++)
-        peer_send(link.peer, link_write(&link, (i + 1) * WRITE_BYTES, pattern(WRITE_BYTES, i), WRITE_BYTES));
+    for (size_t i = 0; i < PARTS; i++) {
+        struct segment part = link_write(&link, (i + 1) * PART_BYTES, pattern(PART_BYTES, i), PART_BYTES);
+
+        part.last = i == PARTS - 1;
+        peer_send(link.peer, part);
+    }
     peer_send(link.peer, untagged_message(link.peer, OP_SEND, NULL, 0));
     rig_pause(false);
-    eventually(rig_stat("tcp.segments_in") > segments_before + WRITES);
+    eventually(rig_stat("tcp.segments_in") > segments_before + PARTS);
 
-    must_eq(rig_stat("ddp.placed_ahead_bytes"), placed_early ? WRITES * WRITE_BYTES : 0);
-    must_eq(rig_stat("tcp.frames_held"), placed_early ? 1 : WRITES + 1);
-    for (size_t i = 0; i < WRITES; i++)
-        must_eq(all_bytes_are(write_target(&link, i), WRITE_BYTES, 0), !placed_early);
+    /* A message's last segment always waits, so that its last byte lands last. */
+    size_t placed = placed_early ? PARTS - 1 : 0;
+    eventually(rig_stat("tcp.frames_held") == (int64_t)(PARTS + 1 - placed), "%ld",
+               rig_stat("tcp.frames_held"));
+    must_eq(rig_stat("ddp.placed_ahead_bytes"), placed * PART_BYTES);
+    for (size_t i = 0; i < PARTS; i++)
+        must_eq(all_bytes_are(part_target(&link, i), PART_BYTES, 0), i >= placed);
     must(all_bytes_are(link.bytes, LOST_BYTES, 0));
     expect_no_completion(link.end->recv_cq, 0);
 
     rig_lose_nothing();
     expect_completion(link.end->recv_cq, IBV_WC_SUCCESS);
     pattern_check(link.bytes, LOST_BYTES, 1);
-    for (size_t i = 0; i < WRITES; i++)
-        pattern_check(write_target(&link, i), WRITE_BYTES, i);
+    for (size_t i = 0; i < PARTS; i++)
+        pattern_check(part_target(&link, i), PART_BYTES, i);
     link_close(&link);
     rig_stop();
 }
@@ -83,8 +90,10 @@ Test(loss, faulty_write_beyond_a_hole_is_not_placed_and_is_reported_in_its_turn)
 
         queue_hole(&link);
         peer_flush(link.peer);
-        peer_queue(link.peer, link_write(&link, REGION_BYTES - WRITE_BYTES + !bad_crc,
-                                         pattern(WRITE_BYTES, 2), WRITE_BYTES));
+        struct segment faulty =
+            link_write(&link, REGION_BYTES - PART_BYTES + !bad_crc, pattern(PART_BYTES, 2), PART_BYTES);
+        faulty.last = false;
+        peer_queue(link.peer, faulty);
         link.peer->queued[link.peer->queued_bytes - 1] ^= bad_crc;
         peer_flush(link.peer);
         eventually(rig_stat("tcp.frames_held") > 0);
