@@ -17,7 +17,7 @@ __attribute__((constructor(101))) static void choose_kernels(void)
 {
     const struct crc_kernels *const *variant = crc_variants;
 
-    while (!(*variant)->prepare())
+    while (!(*variant)->prepare() && variant[1])
         variant++;
     chosen = **variant;
 }

@@ -77,7 +77,7 @@ struct send {
 /* With a domain and two event channels. */
 struct client *client_open(struct node *node, uid_t uid);
 /* Says hello and no more. */
-int client_try_open(struct node *node, uid_t uid, struct client **client);
+int client_try_open(struct node *node, uid_t uid, struct client **opened);
 /* As if the process had died. Its rings stay readable. */
 void client_leave(struct client *client);
 void client_close(struct client *client);
