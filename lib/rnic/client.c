@@ -163,6 +163,7 @@ int rnic_client_open(struct rnic *rnic, const struct rnic_identity *identity, co
         return reply->error = ENOMEM;
     *client =
         (struct rnic_client){.rnic = rnic, .identity = *identity, .event_lock = PTHREAD_MUTEX_INITIALIZER};
+    TAILQ_INIT(&client->owing);
     client->identity.name[sizeof(client->identity.name) - 1] = '\0';
     reply->error = admit(client, passed, returned);
     if (reply->error) {

@@ -39,6 +39,7 @@ struct rnic_client {
     struct indirect_memory memory;
     uint8_t *arena;
     pthread_mutex_t event_lock;
+    TAILQ_HEAD(, cq) owing; /* queues whose channel was full */
     TAILQ_ENTRY(rnic_client) link;
     struct rnic_identity identity;
     struct user *user;

@@ -9,7 +9,7 @@
 #include "queue/work.h"
 #include "stream/stream.h"
 
-#define WORKS_MAX  (1U << 20)
+#define WORKS_MAX  (1U << 22)
 #define SPILLS_MAX 2048U
 /* A turn lasts microseconds, so the other thread usually lets go before a sleep would pay. */
 #define LOCK_SPINS 400
@@ -57,6 +57,7 @@ struct rnic_core *core_create(struct rnic *rnic, const struct rnic_params *param
     TAILQ_INIT(&core->ready);
     TAILQ_INIT(&core->greeting);
     TAILQ_INIT(&core->arrivals);
+    TAILQ_INIT(&core->spilling);
     core->next_pairing_port = (uint16_t)device_random(rnic);
     core->stage = malloc(RUN_BYTES_MAX);
     core->tcp = tcp_stack_create(&(struct tcp_stack_params){

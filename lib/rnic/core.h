@@ -8,8 +8,6 @@
 #include "memory/indirect.h"
 
 #define WATCH_SLOTS 8U
-/* How soon to try again after a shortage that no event announces the end of. */
-#define RETRY_NS (200 * NS_PER_US)
 
 struct qp;
 
@@ -41,6 +39,7 @@ struct rnic_core {
     LIST_HEAD(, stream) dead_streams;          /* freed once no callback can be using them */
     TAILQ_HEAD(stream_queue, stream) greeting; /* awaiting an MPA Request, oldest first */
     struct stream_queue arrivals;              /* have one, for the control thread */
+    struct stream_queue spilling;              /* hold a spill buffer, oldest first */
     uint32_t running_streams;
     uint16_t next_pairing_port;
     struct rnic_counters counters;

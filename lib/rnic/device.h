@@ -26,7 +26,8 @@ struct rnic {
     uint32_t listeners;
     TAILQ_HEAD(, rnic_client) clients;
     LIST_HEAD(, user) users;
-    TAILQ_HEAD(, cm_id) resolving;
+    TAILQ_HEAD(cm_id_queue, cm_id) resolving;
+    uint64_t resolve_due_ns;
     struct name_table qps;
     struct port_space ports;
 };

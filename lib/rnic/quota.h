@@ -14,6 +14,7 @@ struct user {
     LIST_ENTRY(user) link;
     uid_t uid;
     uint32_t mappings;
+    uint32_t unanswered; /* connect requests */
     uint64_t held[QUOTA_COUNT];
 };
 

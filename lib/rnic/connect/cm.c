@@ -4,6 +4,7 @@
 #include "stream/stream.h"
 
 #define RESOLVE_POLL_NS    NS_PER_MS
+#define RESOLVE_BATCH      256U
 #define RESOLVE_TIMEOUT_MS 2000U /* where the program gives none */
 #define RESOLVE_MS_MAX     60000U
 /* Programs ask for backlogs of 0 or 3, and count on a burst being held anyway. */
@@ -179,13 +180,26 @@ static void continue_resolving(struct cm_id *id)
         end_resolving(id, ETIMEDOUT);
 }
 
+/* A batch at a time, in rotation, so that many unanswered ids do not hold up the control thread. */
 uint64_t cm_service_resolving(struct rnic *rnic)
 {
-    for (struct cm_id *id = TAILQ_FIRST(&rnic->resolving), *next; id; id = next) {
-        next = TAILQ_NEXT(id, link);
+    struct cm_id *last = TAILQ_LAST(&rnic->resolving, cm_id_queue);
+
+    if (!last)
+        return NEVER_NS;
+    if (rnic->now_ns < rnic->resolve_due_ns)
+        return rnic->resolve_due_ns;
+    core_borrow(rnic->cores[0]);
+    struct cm_id *id = NULL;
+    for (uint32_t count = 0; count < RESOLVE_BATCH && id != last; count++) {
+        id = TAILQ_FIRST(&rnic->resolving);
+        TAILQ_REMOVE(&rnic->resolving, id, link);
+        TAILQ_INSERT_TAIL(&rnic->resolving, id, link);
         continue_resolving(id);
     }
-    return TAILQ_EMPTY(&rnic->resolving) ? NEVER_NS : rnic->now_ns + RESOLVE_POLL_NS;
+    core_return(rnic->cores[0]);
+    rnic->resolve_due_ns = rnic->now_ns + RESOLVE_POLL_NS;
+    return rnic->resolve_due_ns;
 }
 
 /* Fills in what the program left open. As with sockets, a wildcard destination is this host. */

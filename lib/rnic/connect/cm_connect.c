@@ -28,6 +28,18 @@ static void part(struct cm_id *id)
     id->stream = NULL;
 }
 
+/* So that one user's listeners leave room for the others'. */
+static uint32_t unanswered_max(const struct rnic *rnic)
+{
+    return rnic->config.unaccepted_max - rnic->config.unaccepted_max / 4;
+}
+
+static void mark_answered(struct cm_id *id)
+{
+    id->client->user->unanswered -= id->state == CM_REQUESTED;
+    id->state = CM_ANSWERED;
+}
+
 void cm_on_request(struct stream *stream, const struct abi_route *route, const struct mpa_start *request)
 {
     struct cm_id *listener = port_space_find_listener(stream->core->rnic, &route->local);
@@ -36,6 +48,10 @@ void cm_on_request(struct stream *stream, const struct abi_route *route, const s
     if (listener && listener->request_count >= listener->backlog)
         log_warning(CLIENT_FORMAT " has %u connect requests unread on port %u: one more is rejected",
                     CLIENT_ARGUMENTS(listener->client), listener->request_count, route->local.port);
+    else if (listener && listener->client->user->unanswered >= unanswered_max(stream->core->rnic))
+        log_warning(
+            "user %u has left %u connect requests unanswered, most of rdma.backlog: one more is rejected",
+            listener->client->identity.uid, listener->client->user->unanswered);
     else if (listener)
         id = cm_allocate(listener->client, source_channel(&listener->events));
     if (!id) {
@@ -43,6 +59,7 @@ void cm_on_request(struct stream *stream, const struct abi_route *route, const s
         return;
     }
     id->state = CM_REQUESTED;
+    id->client->user->unanswered++;
     id->route = *route;
     id->traffic_class = listener->traffic_class;
     id->core = stream->core;
@@ -211,7 +228,7 @@ int cm_accept(struct call *call)
     if (!id->stream)
         error = ECONNRESET;
     if (!error) {
-        id->state = CM_ANSWERED;
+        mark_answered(id);
         startup_accept(id->stream, qp, &wishes);
     }
     qp_return_with(home, id->core);
@@ -224,7 +241,7 @@ int cm_reject(struct call *call)
 
     if (id->state != CM_REQUESTED)
         return EINVAL;
-    id->state = CM_ANSWERED;
+    mark_answered(id);
     core_borrow(id->core);
     if (id->stream)
         startup_reject(id->stream, wishes_of(id, &call->request->connect).private_data);
@@ -262,6 +279,7 @@ void cm_abandon_stream(struct cm_id *id)
 {
     if (!id->core)
         return;
+    mark_answered(id);
     core_borrow(id->core);
     struct stream *stream = id->stream;
     if (stream) {

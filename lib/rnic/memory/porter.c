@@ -6,12 +6,14 @@
 #include <unistd.h>
 
 #define ATOMIC_RETRY_US 100
+#define ERRANDS_MAX     32U /* abandoned ones stay queued behind one that blocks */
 
 struct porter {
     int fd;
     pthread_mutex_t lock;
     pthread_cond_t changed;
     STAILQ_HEAD(, errand) errands; /* the first may be running */
+    _Atomic uint32_t errand_count;
     bool dismissed;
 };
 
@@ -60,6 +62,7 @@ static void *serve(void *argument)
             atomic_store(&errand->result, run(porter->fd, errand));
         pthread_mutex_lock(&porter->lock);
         STAILQ_REMOVE_HEAD(&porter->errands, link);
+        porter->errand_count--;
         errand_release(&errand);
     }
     pthread_mutex_unlock(&porter->lock);
@@ -111,7 +114,7 @@ struct errand *errand_create(struct indirect_memory *memory, enum errand_kind ki
 {
     uint32_t length = 0;
 
-    if (memory->draining || (!memory->porter && !hire(memory)))
+    if (memory->draining || (!memory->porter && !hire(memory)) || memory->porter->errand_count >= ERRANDS_MAX)
         return NULL;
     for (uint32_t i = 0; i < extents->count; i++)
         length += extents->list[i].length;
@@ -132,6 +135,7 @@ void errand_start(struct indirect_memory *memory, struct errand *errand)
 
     pthread_mutex_lock(&porter->lock);
     STAILQ_INSERT_TAIL(&porter->errands, errand, link);
+    porter->errand_count++;
     pthread_cond_signal(&porter->changed);
     pthread_mutex_unlock(&porter->lock);
 }
@@ -145,10 +149,7 @@ void errand_release(struct errand **errand)
 
 bool porter_busy(struct porter *porter)
 {
-    pthread_mutex_lock(&porter->lock);
-    bool busy = !STAILQ_EMPTY(&porter->errands);
-    pthread_mutex_unlock(&porter->lock);
-    return busy;
+    return porter->errand_count > 0;
 }
 
 void porter_dismiss(struct porter *porter)

@@ -8,6 +8,7 @@
 
 /* The library rounds a depth up, and may keep a spare slot. */
 #define CQ_SLOTS_MAX (2 * ABI_CQ_DEPTH_MAX)
+#define NOTICE_BATCH 256U
 
 int cq_create(struct call *call)
 {
@@ -56,6 +57,10 @@ int cq_destroy(struct call *call)
 
     if (cq->users > 0)
         return EBUSY;
+    pthread_mutex_lock(&call->client->event_lock);
+    if (cq->notices_owed > 0)
+        TAILQ_REMOVE(&call->client->owing, cq, owing_link);
+    pthread_mutex_unlock(&call->client->event_lock);
     source_detach(&cq->notices, call);
     source_detach(&cq->async, call);
     client_free(call->client, OBJECT_CQ, cq->handle, cq);
@@ -131,12 +136,17 @@ bool cq_add(struct rnic_core *core, struct cq *cq, const struct abi_completion *
     return true;
 }
 
-static bool send_notice(struct cq *cq)
+static void owe_notice(struct cq *cq)
 {
-    if (source_notify(&cq->notices, cq->handle))
-        return true;
-    atomic_store(&cq->client->rnic->notices_owed, true);
-    return false;
+    struct rnic_client *client = cq->client;
+
+    pthread_mutex_lock(&client->event_lock);
+    if (cq->notices_owed == 0)
+        TAILQ_INSERT_TAIL(&client->owing, cq, owing_link);
+    cq->notices_owed += cq->notices_owed < UINT32_MAX;
+    pthread_mutex_unlock(&client->event_lock);
+    if (!atomic_exchange(&client->rnic->notices_owed, true))
+        device_wake_control(client->rnic);
 }
 
 static void notify(struct cq *cq)
@@ -153,11 +163,8 @@ static void notify(struct cq *cq)
     due &= atomic_fetch_and(&cq->shared->notify, ~due);
     if (due & ABI_NOTIFY_FUTEX)
         syscall(SYS_futex, &cq->shared->notify, FUTEX_WAKE, INT32_MAX, NULL, NULL, 0);
-    if ((due & armed) && !send_notice(cq)) {
-        atomic_fetch_add(&cq->notices_owed, 1);
-        atomic_store(&cq->client->rnic->notices_owed, true);
-        device_wake_control(cq->client->rnic);
-    }
+    if ((due & armed) && !source_notify(&cq->notices, cq->handle))
+        owe_notice(cq);
 }
 
 void cq_notify_filled(struct rnic_core *core)
@@ -169,12 +176,21 @@ void cq_notify_filled(struct rnic_core *core)
     core->filled_cq_count = 0;
 }
 
+/* Stops at a channel that is still full, whose queue goes to the back. */
 void cq_send_owed_notices(struct rnic_client *client)
 {
-    for (uint32_t handle = 1; handle <= client->objects[OBJECT_CQ].highest; handle++) {
-        struct cq *cq = client_find(client, OBJECT_CQ, handle);
+    bool sent = true;
+    struct cq *cq;
 
-        while (cq && atomic_load(&cq->notices_owed) > 0 && send_notice(cq))
-            atomic_fetch_sub(&cq->notices_owed, 1);
+    pthread_mutex_lock(&client->event_lock);
+    for (uint32_t count = 0; sent && count < NOTICE_BATCH && (cq = TAILQ_FIRST(&client->owing)); count++) {
+        sent = source_notify(&cq->notices, cq->handle);
+        cq->notices_owed -= sent;
+        TAILQ_REMOVE(&client->owing, cq, owing_link);
+        if (cq->notices_owed > 0)
+            TAILQ_INSERT_TAIL(&client->owing, cq, owing_link);
     }
+    if (!TAILQ_EMPTY(&client->owing))
+        atomic_store(&client->rnic->notices_owed, true);
+    pthread_mutex_unlock(&client->event_lock);
 }

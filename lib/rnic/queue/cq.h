@@ -17,7 +17,8 @@ struct cq {
     struct rnic_client *client;
     uint32_t handle;
     uint32_t users;
-    _Atomic uint32_t notices_owed;
+    uint32_t notices_owed; /* under the client's event lock, and then among its owing */
+    TAILQ_ENTRY(cq) owing_link;
     struct event_source notices, async;
 };
 

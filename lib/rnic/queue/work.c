@@ -8,7 +8,10 @@
 /* Bounds what one queue pair, and one client, can take of a core's pool. */
 #define OUTSTANDING_MAX    16384U
 #define WORKS_PER_SEAT_MAX (1U << 18)
-#define PREFETCH_SLOTS     4U
+#define WORKS_SHARED_MAX   (1U << 20)
+/* Past those, the rest of the pool still lets every queue pair keep this many going. */
+#define WORKS_PER_QP_MIN 2U
+#define PREFETCH_SLOTS   4U
 
 /* Indexed by enum ibv_wr_opcode. */
 static const struct operation {
@@ -38,9 +41,16 @@ static const struct operation *operation_of(uint8_t opcode)
     return opcode < ARRAY_COUNT(operations) ? &operations[opcode] : &unknown;
 }
 
-struct work *work_allocate(struct qp *qp)
+static bool may_allocate(const struct qp *qp, uint32_t held)
 {
-    struct work *work = qp->seat->works_in_use < WORKS_PER_SEAT_MAX ? pool_get(&qp_core(qp)->works) : NULL;
+    if (LIKELY(qp->seat->works_in_use < WORKS_PER_SEAT_MAX && qp_core(qp)->works.in_use < WORKS_SHARED_MAX))
+        return true;
+    return held < WORKS_PER_QP_MIN;
+}
+
+struct work *work_allocate(struct qp *qp, uint32_t held)
+{
+    struct work *work = may_allocate(qp, held) ? pool_get(&qp_core(qp)->works) : NULL;
 
     if (!work)
         return NULL;
@@ -161,7 +171,7 @@ struct work *work_take(struct qp *qp)
     qp->starved = !work_is_posted(qp, qp->send_taken);
     if (qp->starved || qp->outstanding_count >= MIN(qp->send_slots, OUTSTANDING_MAX))
         return NULL;
-    struct work *work = work_allocate(qp);
+    struct work *work = work_allocate(qp, qp->outstanding_count);
     if (!work) {
         if (qp->stream)
             stream_retry_later(qp->stream);

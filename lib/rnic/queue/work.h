@@ -42,8 +42,9 @@ static inline bool work_is_read(const struct work *work)
     return work->message == RDMAP_READ_REQUEST || work->message == RDMAP_ATOMIC_REQUEST;
 }
 
-/* NULL when the core, or this client's share of it, has none left. */
-struct work *work_allocate(struct qp *qp);
+/* NULL when the core, or this client's share of it, has none left. held: how many of this kind the queue pair
+ * has. */
+struct work *work_allocate(struct qp *qp, uint32_t held);
 void work_free(struct qp *qp, struct work *work);
 
 /* Makes the next posted request qp->unsent, or returns NULL: qp->starved then says whether there was none. */

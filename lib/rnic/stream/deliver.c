@@ -319,7 +319,7 @@ static enum delivery on_request(struct segment *segment, const union wire_rdmap_
 
     if (stream->response_count >= stream->ird)
         return deliver_fault(segment, TERM_DDP_NO_BUFFER);
-    struct work *response = work_allocate(qp);
+    struct work *response = work_allocate(qp, stream->response_count);
     if (!response)
         return DELIVERY_AGAIN;
     enum delivery delivery = rdmap_opcode(&segment->header) == RDMAP_READ_REQUEST

@@ -4,15 +4,35 @@
 #include "stream/deliver.h"
 #include "stream/place.h"
 
+/* When all spill buffers are taken, a peer that has left an FPDU unfinished for so long loses its connection.
+ */
+#define SPILL_TENURE_NS NS_PER_S
+
 void receive_drop_spill(struct stream *stream)
 {
     if (!stream->spill)
         return;
     pool_put(&stream->core->spills, stream->spill);
+    TAILQ_REMOVE(&stream->core->spilling, stream, queue_link);
     stream->spill = NULL;
     stream->spilled = 0;
     if (!stream->awaits_receive)
         timer_stop(stream->core->timers, &stream->wait_timer);
+}
+
+static bool take_spill(struct stream *stream)
+{
+    struct rnic_core *core = stream->core;
+    struct stream *oldest = TAILQ_FIRST(&core->spilling);
+
+    if (core->spills.in_use == core->spills.capacity && core->now_ns - oldest->spilled_ns > SPILL_TENURE_NS)
+        stream_lose(oldest, ETIMEDOUT);
+    stream->spill = pool_get(&core->spills);
+    if (!stream->spill)
+        return false;
+    stream->spilled_ns = core->now_ns;
+    TAILQ_INSERT_TAIL(&core->spilling, stream, queue_link);
+    return true;
 }
 
 /* Keeps the start of an FPDU, so that its frames can be freed and acknowledged. */
@@ -20,11 +40,8 @@ static bool spill(struct stream *stream, struct span_cursor *rest)
 {
     uint64_t limit_ns = stream->core->rnic->config.tcp.user_timeout_ns;
 
-    if (!stream->spill) {
-        stream->spill = pool_get(&stream->core->spills);
-        if (!stream->spill)
-            return false;
-    }
+    if (!stream->spill && !take_spill(stream))
+        return false;
     if (limit_ns > 0 && !stream->awaits_receive && !timer_running(&stream->wait_timer))
         core_start_timer(stream->core, &stream->wait_timer, limit_ns);
     span_skip(rest, stream->spilled);

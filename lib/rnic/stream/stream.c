@@ -17,6 +17,10 @@
  */
 #define STANDOFF_NS (3 * NS_PER_S)
 
+/* How soon to try again after a shortage that no event announces the end of. */
+#define RETRY_NS     (200 * NS_PER_US)
+#define RETRY_NS_MAX (100 * NS_PER_MS)
+
 /* Room for a start-up frame, or a Terminate, behind whatever else a closed window has kept here. */
 struct outbox {
     uint32_t length, sent;
@@ -38,18 +42,33 @@ static void on_phase_timer(struct timer *timer)
     }
 }
 
+static void continue_lingering(struct stream *stream);
+
 static void on_retry_timer(struct timer *timer)
 {
     struct stream *stream = CONTAINER_OF(timer, struct stream, retry_timer);
 
+    if (stream->phase == STREAM_LINGERING) {
+        continue_lingering(stream);
+        return;
+    }
     tcp_resume(stream->conn);
     scheduler_add(stream->qp);
 }
 
+/* Retries are outside the scheduler's budget, so a stream that stays stuck makes ever fewer. */
 void stream_retry_later(struct stream *stream)
 {
+    struct rnic_core *core = stream->core;
+    uint32_t position = stream->in.offset + stream->out.offset;
+
+    if (stream->stuck_ns == 0 || position != stream->stuck_at) {
+        stream->stuck_at = position;
+        stream->stuck_ns = core->now_ns;
+    }
     if (!timer_running(&stream->retry_timer))
-        core_start_timer(stream->core, &stream->retry_timer, RETRY_NS);
+        core_start_timer(core, &stream->retry_timer,
+                         MIN(RETRY_NS + (core->now_ns - stream->stuck_ns) / 4, RETRY_NS_MAX));
 }
 
 struct stream *stream_create(struct rnic_core *core, enum stream_phase phase)
@@ -248,6 +267,8 @@ bool stream_flush_outbox(struct stream *stream)
 {
     struct outbox *outbox = stream->outbox;
 
+    if (stream->delivering)
+        return false;
     while (outbox && outbox->sent < outbox->length) {
         uint32_t room;
         uint8_t *segment = tcp_segment_begin(stream->conn, &room);
@@ -321,8 +342,16 @@ uint32_t stream_on_received(void *owner, const struct span *spans, uint32_t coun
 {
     struct stream *stream = owner;
 
-    if (LIKELY(stream->phase == STREAM_RUNNING))
-        return receive_fpdus(stream, spans, count);
+    if (LIKELY(stream->phase == STREAM_RUNNING)) {
+        stream->delivering = true;
+        uint32_t taken = receive_fpdus(stream, spans, count);
+        stream->delivering = false;
+        /* Last words wait until they can acknowledge the good FPDUs before them, lest the peer blame those.
+         */
+        if (UNLIKELY(stream->phase == STREAM_LINGERING))
+            core_start_timer(stream->core, &stream->retry_timer, 0);
+        return taken;
+    }
     if (stream->phase == STREAM_LINGERING)
         return ignore(stream, span_cursor(spans, count).left);
     return startup_receive(stream, spans, count);

@@ -41,8 +41,10 @@ struct stream {
     uint32_t write_bytes, last_write_bytes; /* immediate data reports the Write before it */
     uint8_t *spill;                         /* the start of an unfinished FPDU */
     uint32_t spilled;
+    uint64_t spilled_ns;
     uint32_t in_base; /* where full operation began, in TCP's stream */
     bool heard;
+    bool delivering; /* TCP has yet to count what is being taken, so nothing is said */
     bool retire_due; /* a Read has ended in this burst */
     bool awaits_receive, receive_overdue;
     bool awaits_rtr_response;
@@ -58,9 +60,11 @@ struct stream {
     bool fin_queued;
     bool ignoring; /* lingering, with bytes from the peer left unacknowledged */
     uint8_t nudges;
+    uint32_t stuck_at; /* a sum of both offsets, when a retry was last needed after progress */
+    uint64_t stuck_ns;
     struct timer phase_timer, wait_timer, retry_timer;
     LIST_ENTRY(stream) link;
-    TAILQ_ENTRY(stream) queue_link;
+    TAILQ_ENTRY(stream) queue_link; /* in its phase's queue, or while running among the spilling */
 };
 
 /* NULL when the core has none left. */

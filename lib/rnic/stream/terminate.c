@@ -73,7 +73,7 @@ static struct work *find_culprit(const struct stream *stream, const struct rdmap
             return work;
         culprit = work;
     }
-    return culprit;
+    return terminate->has_header ? culprit : NULL;
 }
 
 static enum ibv_wc_status status_for(enum term_code code, const struct work *work)

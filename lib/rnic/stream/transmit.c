@@ -37,13 +37,14 @@ static void sender_commit(struct sender *sender)
     sender->room = sender->used = 0;
 }
 
-/* The longest ULPDU that can be written now, in a new segment unless wanted bytes fit this one. 0 if TCP
+/* The longest ULPDU that can be written now, in a new segment unless the message fits this one. 0 if TCP
  * refuses. */
-static inline uint32_t sender_make_room(struct sender *sender, uint32_t wanted)
+static inline uint32_t sender_make_room(struct sender *sender, uint32_t header_bytes, uint32_t payload_bytes)
 {
     uint32_t fits = mpa_mulpdu(&sender->stream->out, sender->room - sender->used);
 
-    if (sender->segment && (fits >= MIN(wanted, USEFUL_ROOM_BYTES) || sender->used == 0))
+    if (sender->segment &&
+        (fits >= header_bytes + MIN(payload_bytes, USEFUL_ROOM_BYTES) || sender->used == 0))
         return fits;
     sender_commit(sender);
     sender->segment = tcp_segment_begin(sender->stream->conn, &sender->room);
@@ -179,7 +180,7 @@ static enum progress send_data(struct sender *sender, struct work *work)
     struct stream *stream = sender->stream;
     struct ddp_header header = data_header(stream, work);
     uint32_t header_bytes = ddp_header_bytes(header.tagged);
-    uint32_t fits = sender_make_room(sender, header_bytes + work->length - work->progress);
+    uint32_t fits = sender_make_room(sender, header_bytes, work->length - work->progress);
     uint32_t started_at = work->progress;
     struct run run;
 
@@ -200,7 +201,7 @@ static enum progress send_data(struct sender *sender, struct work *work)
         write_fpdu(sender, &header, &run.bytes, piece);
         header.to += piece;
         header.mo += piece;
-    } while (run.bytes.left > 0 && (fits = sender_make_room(sender, header_bytes + run.bytes.left)) > 0);
+    } while (run.bytes.left > 0 && (fits = sender_make_room(sender, header_bytes, run.bytes.left)) > 0);
 
     stream->sent_bytes += work->progress - started_at;
     sender->core->counters.sent_bytes += work->progress - started_at;
@@ -263,7 +264,7 @@ static enum progress send_body(struct sender *sender, struct work *work)
     struct ddp_header header = rdmap_header(work->message);
     uint32_t length = rdmap_forms[work->message].body_bytes;
 
-    if (sender_make_room(sender, DDP_UNTAGGED_BYTES + length) == 0)
+    if (sender_make_room(sender, DDP_UNTAGGED_BYTES, length) == 0)
         return PROGRESS_BLOCKED;
     union wire_rdmap_body body = encode_body(work);
     header.msn = work->msn = sender->stream->out_msn[header.qn]++;
