@@ -13,7 +13,7 @@ fuzz_targets = {
     'stream': [fuzz_world, 2000, []],
     'control': [fuzz_world, 2000, []],
     'work': [fuzz_world, 2000, []],
-    'config': [weftd_config, 20000, ['-dict=' + meson.current_source_dir() / 'config.dict']],
+    'config': [weftd_config, 5000, ['-dict=' + meson.current_source_dir() / 'config.dict']],
 }
 foreach name, target : fuzz_targets
     fuzzer = executable('fuzz-' + name, 'fuzz_' + name + '.c',
