@@ -68,7 +68,7 @@ static void await_traffic(struct host weft, int connection)
 }
 
 /* Soft-iWARP never asks for CRC, so Weft's setting decides. */
-static void check_crc_in_use(struct host weft, bool crc)
+static void check_crc_and_stop(struct host weft, bool crc)
 {
     struct process *pings[] = {start_pinging(SOFT_IWARP, weft), start_pinging(weft, SOFT_IWARP)};
 
@@ -77,6 +77,8 @@ static void check_crc_in_use(struct host weft, bool crc)
         await_traffic(weft, i);
         must(daemon_stat(weft.weftd, text("connections.%d.crc", i)) == crc);
     }
+    /* First, since a Write into a dying program's memory rightly draws a Terminate. */
+    weft_stop(weft);
     for (int i = 0; i < 2; i++)
         process_end(pings[i], SIGKILL);
 }
@@ -98,8 +100,7 @@ static void run_on_port(const char *kind)
         process_wait_ok(host_spawn(SOFT_IWARP, "ip neighbour flush to " WEFT_ADDRESS));
         run_programs(weft, SOFT_IWARP);
         run_programs(SOFT_IWARP, weft);
-        check_crc_in_use(weft, crc);
-        weft_stop(weft);
+        check_crc_and_stop(weft, crc);
     }
     guest_stop(guest);
 }
