@@ -17,6 +17,11 @@ static void destroy_own_cq(struct ibv_cq **cq, struct ibv_comp_channel **channel
 
 static void destroy_own_cqs(struct rdma_cm_id *id)
 {
+    /* rsockets puts one queue and one channel in both places. */
+    if (id->send_cq == id->recv_cq)
+        id->send_cq = NULL;
+    if (id->send_cq_channel == id->recv_cq_channel)
+        id->send_cq_channel = NULL;
     destroy_own_cq(&id->send_cq, &id->send_cq_channel);
     destroy_own_cq(&id->recv_cq, &id->recv_cq_channel);
 }
