@@ -257,8 +257,11 @@ static bool settle(struct range range, uintptr_t shift, enum fate fate)
 
 void pages_unshare(struct range range)
 {
-    if (range_tree_first(&extents, range) && !process_has_pinned_pages(SIZE_MAX))
-        settle(range, 0, FATE_MOVE_OUT);
+    if (!range_tree_first(&extents, range) || process_has_pinned_pages(SIZE_MAX))
+        return;
+    /* Pages are not watched while they move, so those that stayed may have been unmapped with no event. */
+    if (settle(range, 0, FATE_MOVE_OUT))
+        pages_forget_unmapped(range);
 }
 
 void pages_forget_unmapped(struct range range)
@@ -300,8 +303,11 @@ void pages_fork_prepare(void)
     struct range rest = RANGE_ALL;
     struct range piece;
 
-    for (const struct extent *extent; (extent = take_extent(&rest, &piece));)
+    for (const struct extent *extent; (extent = take_extent(&rest, &piece));) {
+        /* A wide watch may have split the home, and the child must move it as one mapping. */
+        userfault_unwatch(home_of(extent, piece));
         store_read(extent->store, piece, extent->home);
+    }
 }
 
 void pages_fork_parent(void)

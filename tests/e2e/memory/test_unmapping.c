@@ -1,7 +1,10 @@
 /* Programs unmap memory and deregister it later. Neither a peer nor the move back may touch the new owner. */
 #include <fcntl.h>
+#include <linux/userfaultfd.h>
 #include <malloc.h>
 #include <pthread.h>
+#include <stdarg.h>
+#include <sys/ioctl.h>
 #include <sys/shm.h>
 
 #include "rig.h"
@@ -139,6 +142,37 @@ SCENARIO(unmapping, the_new_owner_can_register_the_same_addresses, WATCHING)
     check_carries_data(fresh);
     withdraw(fresh);
     must(!is_shared(pages));
+}
+
+static void *_Atomic unmap_when_held;
+
+/* Stands in for another thread's free(), once the fence page has moved and the rest is held. */
+int ioctl(int fd, unsigned long request, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, request);
+    void *argument = va_arg(arguments, void *);
+    va_end(arguments);
+    int result = (int)syscall(SYS_ioctl, fd, request, argument);
+    if (request == UFFDIO_WRITEPROTECT && result == 0 && unmap_when_held &&
+        ((struct uffdio_writeprotect *)argument)->range.start == (uintptr_t)unmap_when_held + PAGE) {
+        unmap_unseen(unmap_when_held, LENGTH);
+        unmap_when_held = NULL;
+    }
+    return result;
+}
+
+SCENARIO(unmapping, pages_freed_during_deregistration_are_forgotten, MOVING)
+{
+    uint8_t *pages = map_pages(LENGTH);
+    struct ibv_mr *region = enrol(pages, LENGTH);
+
+    unmap_when_held = pages;
+    withdraw(region);
+    must(!unmap_when_held);
+    map_again(pages, LENGTH, 7);
+    check_carries_data(enrol(pages, LENGTH));
 }
 
 SCENARIO(unmapping, a_short_send_from_unmapped_memory_fails_and_does_not_crash, WATCHING)
