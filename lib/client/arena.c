@@ -10,7 +10,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define STEPS 4U
+#define STEPS         4U
+#define OPENING_BYTES ((uint64_t)1 << 20)
 
 /* In cache lines: 1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20... */
 static uint64_t class_bytes(uint32_t size_class)
@@ -27,9 +28,21 @@ static bool is_paged(uint64_t bytes)
     return bytes >= STEPS * (uint64_t)getpagesize();
 }
 
+static bool make_accessible(struct arena *arena, uint64_t end_offset)
+{
+    if (end_offset <= arena->accessible_bytes)
+        return true;
+    uint64_t bytes = MIN(round_up(end_offset, OPENING_BYTES), arena->bytes);
+    if (mprotect(arena_at(arena, arena->accessible_bytes), bytes - arena->accessible_bytes,
+                 PROT_READ | PROT_WRITE) != 0)
+        return false;
+    arena->accessible_bytes = bytes;
+    return true;
+}
+
 int arena_map(struct arena *arena, int fd, uint64_t bytes, uint64_t first_free_offset)
 {
-    void *base = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, fd, 0);
+    void *base = mmap(NULL, bytes, PROT_NONE, MAP_SHARED | MAP_NORESERVE, fd, 0);
 
     if (base == MAP_FAILED)
         return errno;
@@ -39,7 +52,10 @@ int arena_map(struct arena *arena, int fd, uint64_t bytes, uint64_t first_free_o
                             .bytes = bytes,
                             .untouched_offset = first_free_offset,
                             .lock = PTHREAD_MUTEX_INITIALIZER};
-    return 0;
+    if (make_accessible(arena, first_free_offset))
+        return 0;
+    munmap(base, bytes);
+    return ENOMEM;
 }
 
 static struct arena_block *carve(struct arena *arena, uint32_t size_class)
@@ -47,7 +63,8 @@ static struct arena_block *carve(struct arena *arena, uint32_t size_class)
     uint64_t bytes = class_bytes(size_class);
     uint64_t offset =
         round_up(arena->untouched_offset, is_paged(bytes) ? (size_t)getpagesize() : CACHE_LINE_BYTES);
-    struct arena_block *block = offset + bytes <= arena->bytes ? malloc(sizeof(*block)) : NULL;
+    bool fits = offset + bytes <= arena->bytes && make_accessible(arena, offset + bytes);
+    struct arena_block *block = fits ? malloc(sizeof(*block)) : NULL;
 
     if (block) {
         *block = (struct arena_block){.offset = offset, .size_class = size_class};

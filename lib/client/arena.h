@@ -17,6 +17,7 @@ struct arena {
     uint8_t *base; /* NULL in a forked child, which does not inherit the mapping */
     uint64_t bytes;
     uint64_t untouched_offset;
+    uint64_t accessible_bytes; /* the rest is PROT_NONE, or mlockall() would fill it in */
     pthread_mutex_t lock;
     struct arena_block *free_blocks[ARENA_CLASSES];
 };

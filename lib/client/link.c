@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -43,10 +44,19 @@ static void fork_child(void)
     object_fork_child();
 }
 
-/* At load time, so that the child has its own pages before any other library's handler writes to them. */
+/* At load time, so that the child has its own pages before handlers registered later write to them. */
 __attribute__((constructor)) static void watch_forks(void)
 {
     pthread_atfork(fork_prepare, fork_parent, fork_child);
+}
+
+static int map_arena(struct link *link, int fd)
+{
+    int error = arena_map(&link->arena, fd, ABI_ARENA_BYTES, ABI_ARENA_FIRST_FREE);
+
+    if (error == EAGAIN)
+        log_error("after mlockall(MCL_FUTURE), the queues' address space needs `ulimit -l unlimited`");
+    return error;
 }
 
 static int say_hello(struct link *link)
@@ -59,6 +69,9 @@ static int say_hello(struct link *link)
         int error = errno;
 
         log_error("cannot open /proc/self/mem, through which the daemon reaches registered memory: %m");
+        if (prctl(PR_GET_DUMPABLE) != 1)
+            log_error("this process is not dumpable, as after setuid(): open the device before changing "
+                      "user, or call prctl(PR_SET_DUMPABLE, 1) first");
         return error;
     }
     int error = abi_call(link->socket_fd, &(struct abi_request){.op = ABI_HELLO}, &passed, &reply, &returned);
@@ -66,7 +79,7 @@ static int say_hello(struct link *link)
     if (!error && (returned.count < 2 || returned.count != 1 + reply.device.core_count))
         error = EPROTO;
     if (!error)
-        error = arena_map(&link->arena, returned.fds[0], ABI_ARENA_BYTES, ABI_ARENA_FIRST_FREE);
+        error = map_arena(link, returned.fds[0]);
     if (error) {
         log_error("cannot open the device: %s", strerror(error));
         abi_fds_close(&returned);

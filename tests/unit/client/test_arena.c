@@ -93,3 +93,15 @@ Test(arena, when_full_it_refuses_or_lends_a_larger_block)
     cr_assert_eq(arena_alloc(&arena, 1), all);
     arena_free(&arena, all);
 }
+
+/* mlockall() fills in whatever can be read. */
+Test(arena, what_has_not_been_handed_out_cannot_be_filled_in)
+{
+    open_arena(1 << 30);
+    struct arena_block *block = arena_alloc(&arena, 3 << 20);
+
+    cr_assert(all_are(block, 0, 3 << 20, 0));
+    cr_assert_neq(madvise(arena_at(&arena, 4 << 20), 1, MADV_POPULATE_READ), 0);
+    cr_assert_eq(madvise(arena.base, 4 << 20, MADV_POPULATE_READ), 0);
+    arena_free(&arena, block);
+}
