@@ -20,13 +20,14 @@
 _Thread_local struct idle_thread idle_thread;
 
 /* Nothing else would tell a thread that only polls that the daemon has died. */
-static void watch_daemon(struct idle_thread *self, struct link *link)
+void idle_watch_daemon(struct link *link)
 {
+    struct idle_thread *self = &idle_thread;
     struct timespec now;
 
     clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
     uint64_t now_ns = (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
-    if (self->empty_polls > IDLE_STEP_POLLS) {
+    if (self->fruitless_polls > IDLE_WATCH_POLLS) {
         if (now_ns < self->next_probe_ns)
             return;
         link_probe(link);
@@ -85,13 +86,10 @@ static void give_way(struct idle_thread *self, struct cq *cq, uint64_t round_pol
 void idle_step(struct cq *cq)
 {
     struct idle_thread *self = &idle_thread;
-    struct link *link = cq->object.link;
 
-    if (self->empty_polls % IDLE_STEP_POLLS == 0)
-        watch_daemon(self, link);
-    if (link->device.never_sleep)
+    if (cq->object.link->device.never_sleep)
         return;
-    if (self->empty_polls <= IDLE_SPIN_POLLS) {
+    if (self->empty_polls == IDLE_SPIN_POLLS) {
         self->anchor = cq;
         self->anchor_age_polls = 0;
         self->anchor_patience_polls = 2;

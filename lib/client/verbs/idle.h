@@ -3,11 +3,12 @@
 
 #include "cq.h"
 
-/* Most empty polls only count themselves. */
-#define IDLE_STEP_POLLS 16U
+/* Most empty polls only count themselves. At ten polls a second, twice this many fit in a second. */
+#define IDLE_WATCH_POLLS 4U
 
 struct idle_thread {
-    uint64_t empty_polls; /* in a row, over all queues */
+    uint64_t empty_polls;     /* in a row, over all queues */
+    uint64_t fruitless_polls; /* since the last completion, whatever was posted or armed meanwhile */
     uint64_t next_probe_ns;
     uint64_t last_step_ns;
     uint64_t crowded_until_ns;
@@ -21,6 +22,7 @@ extern _Thread_local struct idle_thread idle_thread;
 /* About 2 microseconds: an answer from a core that is awake comes sooner. */
 #define IDLE_SPIN_POLLS 256U
 
+void idle_watch_daemon(struct link *link);
 void idle_step(struct cq *cq);
 
 /* The thread did something. */
@@ -29,10 +31,16 @@ static inline void idle_reset(void)
     idle_thread.empty_polls = 0;
 }
 
+static inline void idle_after_completion(void)
+{
+    idle_reset();
+    idle_thread.fruitless_polls = 0;
+}
+
 static inline void idle_after_empty_poll(struct cq *cq)
 {
-    uint64_t polls = ++idle_thread.empty_polls;
-
-    if (polls % IDLE_STEP_POLLS == 0 || polls > IDLE_SPIN_POLLS)
+    if (++idle_thread.fruitless_polls % IDLE_WATCH_POLLS == 0)
+        idle_watch_daemon(cq->object.link);
+    if (++idle_thread.empty_polls >= IDLE_SPIN_POLLS)
         idle_step(cq);
 }

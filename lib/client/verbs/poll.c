@@ -103,7 +103,7 @@ static inline int lock_and_take(struct cq *cq, int max_entries, struct ibv_wc *w
         if (!cq_has_entry(cq))
             return 0;
     }
-    idle_reset();
+    idle_after_completion();
     spinlock_acquire(&cq->lock);
     int taken = take_entries(cq, max_entries, wc);
     if (UNLIKELY(health == LINK_DEAD) && taken == 0)

@@ -82,6 +82,36 @@ Test(lifetimes, a_sleeper_is_woken_by_the_daemons_death_and_can_use_the_next_one
     pair_check_traffic(next);
 }
 
+Test(lifetimes, a_slow_poller_that_arms_each_round_learns_of_the_daemons_death)
+{
+    struct daemon *weftd = daemon_start_loop("");
+    struct pair pair = pair_connect(NULL);
+    struct ibv_wc wc;
+
+    post_receive(pair.server, 7, (struct ibv_sge){0});
+    daemon_kill(weftd);
+    for (int polls = 1; ibv_poll_cq(pair.server->recv_cq, 1, &wc) == 0; polls++) {
+        must(polls < 10 && ibv_req_notify_cq(pair.server->recv_cq, 0) == 0);
+        usleep(100000);
+    }
+    must(wc.wr_id == 7 && wc.status == IBV_WC_WR_FLUSH_ERR);
+}
+
+Test(lifetimes, a_queue_that_serves_both_sides_of_an_id_is_destroyed_once)
+{
+    struct daemon *weftd = daemon_start_loop("");
+    struct rdma_cm_id *id = cm_create_id();
+    struct ibv_qp_init_attr attr = {.qp_type = IBV_QPT_RC, .cap = {1, 1, 1, 1, 0}};
+
+    must(rdma_bind_addr(id, socket_address("127.0.0.1", 0)) == 0);
+    id->send_cq_channel = id->recv_cq_channel = ibv_create_comp_channel(id->verbs);
+    id->send_cq = id->recv_cq = ibv_create_cq(id->verbs, 2, id, id->recv_cq_channel, 0);
+    must(rdma_create_qp(id, NULL, &attr) == 0);
+    rdma_destroy_qp(id);
+    must(!id->send_cq && !id->recv_cq && !id->send_cq_channel && !id->recv_cq_channel);
+    must(daemon_stat(weftd, "device.cqs") == 0);
+}
+
 static _Atomic pid_t reader_tid;
 
 static void *await_event(void *channel)
