@@ -70,13 +70,13 @@ static enum move_result send_porter(struct stream *stream, const struct extents 
 
     if (!indirect_flush(stream->core, client))
         return MOVE_FAULT;
-    struct errand *errand = errand_create(&client->memory, atomic ? ERRAND_ATOMIC : ERRAND_WRITE, extents);
+    struct errand *errand = errand_create(&client->memory, payload ? ERRAND_WRITE : ERRAND_ATOMIC, extents);
     if (!errand)
         return MOVE_AGAIN;
+    if (payload)
+        mpa_ulpdu_read(payload, errand->bytes, errand->length);
     if (atomic)
         errand->atomic = *atomic;
-    else
-        mpa_ulpdu_read(payload, errand->bytes, errand->length);
     errand_start(&client->memory, errand);
     stream->write_errand = errand;
     return MOVE_AGAIN;
