@@ -7,6 +7,7 @@ Test(install, the_demonstration_runs_from_a_prefix_with_a_space_in_it)
 
     skip_beside_a_system_daemon();
     skip_unless_installed("ib_write_bw");
+    unsetenv("LD_LIBRARY_PATH"); /* Meson points it at the build's own library */
     const char *prefix = scratch_path("my tools");
     const char *bin = shell(NULL,
                             "meson install --quiet --no-rebuild -C '%s' --destdir '%s' &&"
