@@ -213,7 +213,12 @@ static struct alarm next_alarm(const struct tcp_conn *conn)
 
 void tcp_alarm_update(struct tcp_conn *conn)
 {
-    tcp_alarm_by(conn, next_alarm(conn).deadline_ns);
+    uint64_t deadline_ns = next_alarm(conn).deadline_ns;
+
+    /* Left to fire for nothing, the timer would fetch a connection that has gone cold by then. */
+    if (deadline_ns == NEVER_NS && UNLIKELY(tcp_is_crowded(conn->stack)))
+        timer_stop(&conn->stack->wheel, &conn->clocks.timer);
+    tcp_alarm_by(conn, deadline_ns);
 }
 
 static void fire(struct timer *timer)

@@ -3,7 +3,7 @@
 
 #define TIME_WAIT_MAX 16384U
 
-static struct conn_stack *bucket_of(const struct tcp_stack *stack, const struct flow *flow)
+struct conn_stack *tcp_conn_bucket(const struct tcp_stack *stack, const struct flow *flow)
 {
     uint64_t salt =
         (uint64_t)ip_addr_to_v4(&flow->local) << 32 | (uint32_t)flow->local_port << 16 | flow->remote_port;
@@ -23,7 +23,7 @@ struct tcp_conn *tcp_conn_find(struct tcp_stack *stack, const struct flow *flow)
 
     if (conn && flow_equal(&conn->flow, flow))
         return conn;
-    SLIST_FOREACH(conn, bucket_of(stack, flow), bucket_link)
+    SLIST_FOREACH(conn, tcp_conn_bucket(stack, flow), bucket_link)
         if (flow_equal(&conn->flow, flow))
             break;
     stack->latest = conn;
@@ -54,7 +54,7 @@ struct tcp_conn *tcp_conn_create(struct tcp_stack *stack, const struct flow *flo
     tcp_receive_init(&conn->rcv);
     tcp_alarm_init(conn);
     tcp_conn_set_state(conn, state);
-    SLIST_INSERT_HEAD(bucket_of(stack, flow), conn, bucket_link);
+    SLIST_INSERT_HEAD(tcp_conn_bucket(stack, flow), conn, bucket_link);
     stack->gauges.connections++;
     stack->opened_since_trim++;
     return conn;
@@ -83,7 +83,7 @@ void tcp_conn_release(struct tcp_conn *conn)
 {
     struct tcp_stack *stack = conn->stack;
 
-    SLIST_REMOVE(bucket_of(stack, &conn->flow), conn, tcp_conn, bucket_link);
+    SLIST_REMOVE(tcp_conn_bucket(stack, &conn->flow), conn, tcp_conn, bucket_link);
     SLIST_INSERT_HEAD(&stack->dead, conn, bucket_link);
     stack->latest = NULL;
     stack->gauges.connections--;
@@ -242,4 +242,9 @@ struct tcp_conn_info tcp_conn_info(const struct tcp_conn *conn)
         .peer_window_bytes = conn->snd.window,
         .retransmissions = conn->retransmissions,
     };
+}
+
+void tcp_prefetch(const struct tcp_conn *conn)
+{
+    prefetch_bytes(conn, sizeof(*conn));
 }

@@ -178,6 +178,7 @@ struct tcp_conn {
 
 /* conn.c */
 struct tcp_conn *tcp_conn_find(struct tcp_stack *stack, const struct flow *flow);
+struct conn_stack *tcp_conn_bucket(const struct tcp_stack *stack, const struct flow *flow);
 /* NULL at the limit. */
 struct tcp_conn *tcp_conn_create(struct tcp_stack *stack, const struct flow *flow, enum conn_state state);
 void tcp_conn_set_state(struct tcp_conn *conn, enum conn_state state);

@@ -12,11 +12,20 @@
  */
 #define PAWS_SLACK_TICKS 32U
 
+static void prefetch_owner(const struct tcp_conn *conn, bool is_near)
+{
+    if (UNLIKELY(tcp_is_crowded(conn->stack)) && conn->owner && conn->state != CLOSED &&
+        conn->stack->callbacks.prefetch)
+        conn->stack->callbacks.prefetch(conn->owner, is_near);
+}
+
 static void touch(struct tcp_conn *conn)
 {
-    if (!conn->is_listed_touched)
-        STAILQ_INSERT_TAIL(&conn->stack->touched, conn, touched_link);
+    if (conn->is_listed_touched)
+        return;
+    STAILQ_INSERT_TAIL(&conn->stack->touched, conn, touched_link);
     conn->is_listed_touched = true;
+    prefetch_owner(conn, false);
 }
 
 static void take_reset(struct tcp_conn *conn, const struct tcp_header *header)
@@ -241,8 +250,31 @@ static bool frame_input(struct tcp_stack *stack, enum tcp_route route, struct se
     return !tcp_is_local(config, &packet.source) && icmp_input(stack, &packet) && stack->index == 0;
 }
 
+/* Parsing a frame twice costs less than waiting for its bucket and then for its connection. */
+static void prefetch_connections(const struct tcp_stack *stack, struct rte_mbuf *const *frames,
+                                 uint32_t count)
+{
+    const struct conn_stack *buckets[TCP_BURST_MAX];
+    uint32_t found = 0;
+
+    for (uint32_t i = 0; i < count; i++) {
+        struct segment segment = {.frame = frames[i]};
+        struct packet packet;
+
+        if (packet_parse(frames[i], &packet) != PACKET_TCP || !tcp_segment_parse(&packet, &segment))
+            continue;
+        buckets[found] = tcp_conn_bucket(stack, &segment.flow);
+        rte_prefetch0(buckets[found++]);
+    }
+    for (uint32_t i = 0; i < found; i++)
+        if (!SLIST_EMPTY(buckets[i]))
+            tcp_prefetch(SLIST_FIRST(buckets[i]));
+}
+
 void tcp_input(struct tcp_stack *stack, enum tcp_route route, struct rte_mbuf **frames, uint32_t count)
 {
+    if (UNLIKELY(tcp_is_crowded(stack)) && count > 2)
+        prefetch_connections(stack, frames, count);
     for (uint32_t i = 0; i < count; i++) {
         struct segment segment;
 
@@ -259,6 +291,8 @@ void tcp_input(struct tcp_stack *stack, enum tcp_route route, struct rte_mbuf **
 
         STAILQ_REMOVE_HEAD(&stack->touched, touched_link);
         conn->is_listed_touched = false;
+        if (!STAILQ_EMPTY(&stack->touched))
+            prefetch_owner(STAILQ_FIRST(&stack->touched), true);
         tcp_conn_serve(conn);
     }
     /* Freed now, they are the next to be allocated, and still in the cache. */

@@ -7,7 +7,8 @@
 
 #define TCP_ROUTE_COUNT (TCP_ROUTE_KERNEL + 1)
 /* How soon to try again for a frame that the pool did not have. */
-#define SHORTAGE_RETRY_NS (500 * NS_PER_US)
+#define SHORTAGE_RETRY_NS  (500 * NS_PER_US)
+#define CACHED_CONNECTIONS 512U
 
 struct frame_batch {
     uint32_t count;
@@ -56,6 +57,13 @@ struct tcp_stack {
     struct timer_wheel wheel;
     struct neighbour_table neighbours;
 };
+
+/* With more connections than the cache holds, a visit to one is a chain of misses unless they are begun
+ * early. */
+static inline bool tcp_is_crowded(const struct tcp_stack *stack)
+{
+    return stack->gauges.connections > CACHED_CONNECTIONS;
+}
 
 void tcp_emit_batch(struct tcp_stack *stack, enum tcp_route route);
 void tcp_free_spent(struct tcp_stack *stack);

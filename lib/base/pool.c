@@ -2,6 +2,8 @@
 
 #include <sys/mman.h>
 
+#define SMALL_POOL_BYTES ((size_t)2 << 20)
+
 bool pool_init(struct pool *pool, size_t object_bytes, uint32_t capacity)
 {
     *pool = (struct pool){.object_bytes = round_up(object_bytes, CACHE_LINE_BYTES), .capacity = capacity};
@@ -9,6 +11,10 @@ bool pool_init(struct pool *pool, size_t object_bytes, uint32_t capacity)
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
     pool->memory = memory == MAP_FAILED ? NULL : memory;
+    /* A pool that grows large is visited at random, and small pages would miss in the TLB every time. */
+    if (pool->memory && capacity > 1 && pool->object_bytes * capacity > SMALL_POOL_BYTES)
+        madvise(pool->memory + SMALL_POOL_BYTES, pool->object_bytes * capacity - SMALL_POOL_BYTES,
+                MADV_HUGEPAGE);
     return pool->memory != NULL;
 }
 

@@ -41,6 +41,7 @@ static const struct tcp_callbacks callbacks = {
     .closed = stream_on_closed,
     .writable = stream_on_writable,
     .window_changed = stream_on_writable,
+    .prefetch = stream_on_prefetch,
     .arrived_ahead = stream_on_arrived_ahead,
     .skipped = stream_on_skipped,
 };

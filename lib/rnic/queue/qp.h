@@ -34,13 +34,13 @@ struct qp {
 
     struct srq *srq;
     struct receive_ring receive_ring;
+    struct pairing pairing;
     struct receive receive; /* the one being filled */
 
     TAILQ_ENTRY(qp) srq_link;
     uint32_t handle;
     struct event_source async;
     struct abi_qp_attr attr;
-    struct pairing pairing;
 };
 
 static inline uint32_t qp_number(const struct qp *qp)
@@ -51,6 +51,11 @@ static inline uint32_t qp_number(const struct qp *qp)
 static inline struct rnic_core *qp_core(const struct qp *qp)
 {
     return atomic_load_explicit(&qp->core, memory_order_relaxed);
+}
+
+static inline void qp_prefetch(const struct qp *qp)
+{
+    prefetch_bytes(qp, offsetof(struct qp, pairing) + CACHE_LINE_BYTES);
 }
 
 int qp_create(struct call *call);

@@ -108,6 +108,9 @@ static void answer_bell(struct rnic_core *core, struct seat *seat, uint32_t hand
     if (!qp->watched && qp->stream)
         watch(core, qp);
     __builtin_prefetch(work_slot(qp, qp->send_taken));
+    __builtin_prefetch(work_slot(qp, qp->send_taken + 1));
+    if (qp->stream)
+        stream_prefetch(qp->stream);
     scheduler_add(qp);
 }
 
@@ -117,6 +120,20 @@ static uint32_t take_lowest(uint64_t *bits)
 
     *bits &= *bits - 1;
     return index;
+}
+
+static void answer_leaf(struct rnic_core *core, struct seat *seat, uint32_t word)
+{
+    uint64_t leaf = atomic_exchange(&seat->bell->leaves[word], 0);
+
+    for (uint64_t ahead = leaf; ahead;) {
+        const struct qp *qp = client_find(seat->client, OBJECT_QP, word * 64 + take_lowest(&ahead));
+
+        if (qp)
+            qp_prefetch(qp);
+    }
+    while (leaf)
+        answer_bell(core, seat, word * 64 + take_lowest(&leaf));
 }
 
 /* From the top down, as abi_doorbell_ring() counts on. Bits past the client's handles cost nothing. */
@@ -132,8 +149,7 @@ static void answer_doorbell(struct rnic_core *core, struct seat *seat)
 
             if (word * 64 > handles)
                 return;
-            for (uint64_t leaf = atomic_exchange(&seat->bell->leaves[word], 0); leaf;)
-                answer_bell(core, seat, word * 64 + take_lowest(&leaf));
+            answer_leaf(core, seat, word);
         }
     }
 }
@@ -188,7 +204,10 @@ void scheduler_run(struct rnic_core *core)
     while (budget > 0 && (qp = TAILQ_FIRST(&core->ready))) {
         TAILQ_REMOVE(&core->ready, qp, ready_link);
         qp->scheduled = false;
-        bool alone = TAILQ_EMPTY(&core->ready);
+        const struct qp *next = TAILQ_FIRST(&core->ready);
+        bool alone = !next;
+        if (next && next->stream && next->stream->conn)
+            tcp_prefetch(next->stream->conn);
         uint32_t cost = serve(qp, alone ? budget : QUANTUM_BYTES);
         if (!alone && qp->starved && cost > 0 && cost < SHORT_VISIT_BYTES)
             core->short_turns_until_ns = core->now_ns + SHORT_TURNS_NS;

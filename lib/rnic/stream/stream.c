@@ -357,6 +357,16 @@ uint32_t stream_on_received(void *owner, const struct span *spans, uint32_t coun
     return startup_receive(stream, spans, count);
 }
 
+void stream_on_prefetch(void *owner, bool is_near)
+{
+    const struct stream *stream = owner;
+
+    if (!is_near)
+        stream_prefetch(stream);
+    else if (stream->qp)
+        qp_prefetch(stream->qp);
+}
+
 void stream_on_acked(void *owner)
 {
     struct stream *stream = owner;

@@ -67,6 +67,11 @@ struct stream {
     TAILQ_ENTRY(stream) queue_link; /* in its phase's queue, or while running among the spilling */
 };
 
+static inline void stream_prefetch(const struct stream *stream)
+{
+    prefetch_bytes(stream, offsetof(struct stream, id));
+}
+
 /* NULL when the core has none left. */
 struct stream *stream_create(struct rnic_core *core, enum stream_phase phase);
 /* Keeps the stream in the queue, and the count, that its phase calls for. */
@@ -106,5 +111,6 @@ void stream_on_acked(void *owner);
 void stream_on_finished(void *owner);
 void stream_on_closed(void *owner, int error);
 void stream_on_writable(void *owner);
+void stream_on_prefetch(void *owner, bool is_near);
 uint64_t stream_on_arrived_ahead(void *owner, uint64_t offset, struct span payload);
 void stream_on_skipped(void *owner, uint32_t length, uint64_t bits);

@@ -85,6 +85,10 @@ struct tcp_callbacks {
     /* tcp_peer_window_closed() has changed. */
     void (*window_changed)(void *owner);
 
+    /* May be NULL. Among many connections, callbacks are about to come for this owner: first far, then near.
+     */
+    void (*prefetch)(void *owner, bool is_near);
+
     /*
      * After tcp_offer_ahead(): a whole segment has arrived beyond a hole, offset bytes into the stream.
      * Returning a receipt other than 0 takes it: the frame is freed, and in its turn skipped() stands in for
@@ -136,6 +140,8 @@ int tcp_resolve(struct tcp_stack *stack, const struct ip_addr *remote);
 int tcp_connect(struct tcp_stack *stack, const struct ip_endpoint *local, const struct ip_endpoint *remote,
                 uint8_t traffic_class, void *owner, struct tcp_conn **conn);
 void tcp_endpoints(const struct tcp_conn *conn, struct ip_endpoint *local, struct ip_endpoint *remote);
+/* Starts loading the connection into the cache, for a use a little later. */
+void tcp_prefetch(const struct tcp_conn *conn);
 /* The ECN bits are ignored. */
 void tcp_set_traffic_class(struct tcp_conn *conn, uint8_t traffic_class);
 void tcp_set_user_timeout(struct tcp_conn *conn, uint64_t timeout_ns);

@@ -29,3 +29,9 @@ static inline size_t round_up(size_t value, size_t multiple)
 {
     return (value + multiple - 1) / multiple * multiple;
 }
+
+static inline void prefetch_bytes(const void *start, size_t length)
+{
+    for (size_t at = 0; at < length; at += CACHE_LINE_BYTES)
+        __builtin_prefetch((const char *)start + at);
+}
