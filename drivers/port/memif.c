@@ -92,11 +92,12 @@ static bool memif_plan(struct port *port, const struct port_params *params, stru
 
     port->mtu = params->mtu ? params->mtu : RTE_ETHER_MTU;
     uint32_t frame_bytes = (uint32_t)MAX(port->mtu, RTE_ETHER_MTU) + FRAME_OVERHEAD_BYTES;
-    /* Each frame fits one buffer, and the ring is small enough to stay in the cache. */
+    /* Each frame fits one buffer, and the ring stays in the last-level cache. A shorter one is slower
+     * between cores that share no cache, where the sender must take each line back from the receiver. */
     (void)snprintf(plan->device, sizeof(plan->device),
-                   "net_memif0,role=%s,socket=%s,socket-abstract=no,bsize=%zu,rsize=%d",
+                   "net_memif0,role=%s,socket=%s,socket-abstract=no,bsize=%zu,rsize=9",
                    port->spec.memif_server ? "server" : "client", path,
-                   round_up(frame_bytes, CACHE_LINE_BYTES) | CACHE_LINE_BYTES, frame_bytes > 4096 ? 7 : 9);
+                   round_up(frame_bytes, CACHE_LINE_BYTES) | CACHE_LINE_BYTES);
     memif.address.sun_family = memif.bell_address.sun_family = AF_UNIX;
     (void)snprintf(memif.address.sun_path, sizeof(memif.address.sun_path), "%.*s", PORT_MEMIF_PATH_MAX, path);
     (void)snprintf(memif.bell_address.sun_path, sizeof(memif.bell_address.sun_path), "%.*s" BELL_SUFFIX,
