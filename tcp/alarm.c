@@ -11,6 +11,7 @@
 #define PERSIST_MIN_NS     NS_PER_MS
 #define PERSIST_MAX_NS     NS_PER_S
 #define PERSIST_TIMEOUT_NS (2 * NS_PER_S) /* at least: Linux answers only two probes a second */
+#define HOARDING_NS        (5 * NS_PER_S)
 #define UNRESOLVED_NS      (3 * NS_PER_S)
 #define TIME_WAIT_NS       (60 * NS_PER_S)
 #define FIN_WAIT_2_MAX_NS  (60 * NS_PER_S)
@@ -107,8 +108,21 @@ static void probe_loss(struct tcp_conn *conn)
     tcp_recovery_on_probe_timer(conn);
 }
 
+/* A peer may keep its window shut for ever, but not on frames that others are waiting for. */
+static bool starves_others(const struct tcp_conn *conn)
+{
+    const struct tcp_stack *stack = conn->stack;
+
+    return conn->snd.is_window_closed && stack->now_ns - conn->clocks.rto_start_ns >= HOARDING_NS &&
+           tcp_budget_left(stack) == 0 && !TAILQ_EMPTY(&stack->starved);
+}
+
 static void probe_peer(struct tcp_conn *conn)
 {
+    if (starves_others(conn)) {
+        give_up(conn);
+        return;
+    }
     if (conn->clocks.probe_start_ns > conn->clocks.heard_ns && conn->clocks.probes > 0)
         neighbour_doubt(conn->stack, &conn->flow.remote);
     note_probe(conn);

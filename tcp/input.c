@@ -15,7 +15,7 @@
 static void prefetch_owner(const struct tcp_conn *conn, bool is_near)
 {
     if (UNLIKELY(tcp_is_crowded(conn->stack)) && conn->owner && conn->state != CLOSED &&
-        conn->stack->callbacks.prefetch)
+        conn->state != TIME_WAIT && conn->stack->callbacks.prefetch)
         conn->stack->callbacks.prefetch(conn->owner, is_near);
 }
 

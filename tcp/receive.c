@@ -262,6 +262,9 @@ static uint64_t offer_ahead(struct tcp_conn *conn, const struct segment *segment
     struct tcp_stack *stack = conn->stack;
     const struct rte_mbuf *frame = segment->frame;
 
+    /* Receipts cannot be shed as frames can, so they get only half of the pieces. */
+    if (stack->pieces.in_use >= stack->pieces.capacity / 2)
+        return 0;
     if (!conn->rcv.offers_ahead || conn->rcv.is_holding || range.end - range.start != segment->length ||
         segment->payload_offset + segment->length > frame->data_len || !may_keep(conn, false))
         return 0;

@@ -93,13 +93,15 @@ static inline uint32_t tcp_budget_left(const struct tcp_stack *stack)
 
 /*
  * Whether one that keeps so many frames may have another. Anyone may fill three quarters of the budget. Of
- * the rest each gets only a sixteenth of what is left, so stalled connections leave room for the others.
+ * the rest each gets only a sixteenth of what is left, and the last sixteenth goes one frame to a
+ * connection, so stalled connections leave room for the others.
  */
 static inline bool tcp_budget_allows(const struct tcp_stack *stack, uint32_t frames_kept)
 {
     uint32_t left = tcp_budget_left(stack);
+    uint32_t spare = left - MIN(left, stack->frames_budget / 16);
 
-    return left > stack->frames_budget / 4 || (left > 0 && frames_kept <= left / 16);
+    return left > stack->frames_budget / 4 || (left > 0 && frames_kept <= spare / 16);
 }
 
 static inline struct rte_mbuf *tcp_frame_alloc(struct tcp_stack *stack)

@@ -55,6 +55,7 @@ bool ethdev_link_up(const struct port *port);
 /* interface.c: for the kinds that borrow one of the kernel's interfaces. */
 bool interface_check(struct port *port, const struct port_params *params, uint16_t mtu_max,
                      struct port_error *error);
+bool interface_start(struct port *port, struct port_error *error);
 void interface_warn_of_offloads(const char *name, bool sees_merged_frames);
 bool has_capability(int capability);
 

@@ -60,6 +60,16 @@ static bool ask_ethtool(const char *name, void *command)
     return netdev_ioctl(name, SIOCETHTOOL, &(struct ifreq){.ifr_data = command}) == 0;
 }
 
+/* DPDK starts a port with its own idea of promiscuity, and these drivers pass that on to the interface. */
+bool interface_start(struct port *port, struct port_error *error)
+{
+    struct ifreq request = {0};
+
+    if (netdev_ioctl(port->spec.target, SIOCGIFFLAGS, &request) == 0 && (request.ifr_flags & IFF_PROMISC))
+        rte_eth_promiscuous_enable(port->id);
+    return ethdev_start(port, error);
+}
+
 void interface_warn_of_offloads(const char *name, bool sees_merged_frames)
 {
     struct ethtool_drvinfo driver = {.cmd = ETHTOOL_GDRVINFO};

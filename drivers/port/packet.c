@@ -103,7 +103,7 @@ static bool packet_start(struct port *port, struct port_error *error)
         setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &send_buffer_bytes, sizeof(send_buffer_bytes));
     quieten_arp(port);
     interface_warn_of_offloads(port->spec.target, true);
-    return ethdev_start(port, error);
+    return interface_start(port, error);
 }
 
 static bool packet_stop(struct port *port)

@@ -101,7 +101,7 @@ static bool xdp_start(struct port *port, struct port_error *error)
     if (sockets_find(is_xdp_socket, port, port->wake_fds, port->queue_count) != port->queue_count)
         return port_fail(error, "cannot find the XDP sockets; is /proc mounted?");
     interface_warn_of_offloads(port->spec.target, false);
-    return ethdev_start(port, error);
+    return interface_start(port, error);
 }
 
 /* If we never got the queues, the program that was there may be serving whoever has them. */

@@ -55,6 +55,7 @@ ParameterizedTestParameters(opening, the_interface_is_left_as_found)
 ParameterizedTest(struct wire *wire, opening, the_interface_is_left_as_found)
 {
     make_wire();
+    shell(NULL, "ip link set wire promisc on");
     const char *before = describe_network();
     struct daemon *weftd = host_start(
         NULL, SERVER_V4, text("--port %s:wire --addr " SERVER_V4 "/24 --set daemon.user=nobody", wire->kind));

@@ -158,17 +158,33 @@ Test(tcp_send, a_drawn_byte_that_arrives_alone_shows_the_loss)
 
 Test(tcp_send, stalled_peers_leave_frames_for_the_others)
 {
-    frames_budget = 128;
-    for (int stalled = 0; stalled < 10; stalled++, peer.port++) {
+    frames_budget = 1024;
+    for (int stalled = 0; stalled < 100; stalled++, peer.port++) {
         peer_connects();
         peer.owner->segment_bytes = 10;
         weft_sends(100000);
         peer_sends(.seq = 1, .ack = 1, .window = WINDOW_SHUT);
         cr_assert_gt(peer.owner->sent, 0);
-        peer_waits(100 * MS);
+        peer_waits(MS);
         peer_discards();
     }
-    cr_assert_lt(gauge(frames_unacked), 128);
+    cr_assert_lt(gauge(frames_unacked), 1024);
+}
+
+Test(tcp_send, a_stalled_peer_loses_the_last_frame_to_a_connection_that_waits_for_it)
+{
+    frames_budget = 1;
+    peer_connects();
+    weft_sends(10);
+    peer_sends(.seq = 1, .ack = 1, .window = WINDOW_SHUT);
+    peer_discards();
+    peer.port++;
+    peer_connects();
+    weft_sends(10);
+    peer_waits(4000 * MS);
+    cr_assert_eq(peer.owner->sent, 0);
+    peer_waits(2500 * MS);
+    cr_assert_eq(peer.owner->sent, 10);
 }
 
 Test(tcp_send, a_connection_refused_a_frame_is_woken_when_one_comes_back)
