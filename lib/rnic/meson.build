@@ -6,7 +6,7 @@ rnic_lib = static_library('rnic',
     'queue/cq.c', 'queue/receive_queue.c', 'queue/qp.c', 'queue/qp_modify.c', 'queue/work.c',
     'queue/scheduler.c',
     'stream/stream.c', 'stream/startup.c', 'stream/transmit.c', 'stream/receive.c', 'stream/deliver.c',
-    'stream/place.c', 'stream/ahead.c', 'stream/terminate.c',
+    'stream/outbox.c', 'stream/place.c', 'stream/ahead.c', 'stream/terminate.c',
     'connect/cm.c', 'connect/cm_connect.c', 'connect/port_space.c', 'connect/pairing.c',
     include_directories: rnic_include, dependencies: [abi, tcp, iwarp, threads, dependency('libsodium')], c_args: strict_args)
 rnic = declare_dependency(include_directories: rnic_include, link_with: rnic_lib,

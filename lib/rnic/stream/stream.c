@@ -21,12 +21,6 @@
 #define RETRY_NS     (200 * NS_PER_US)
 #define RETRY_NS_MAX (100 * NS_PER_MS)
 
-/* Room for a start-up frame, or a Terminate, behind whatever else a closed window has kept here. */
-struct outbox {
-    uint32_t length, sent;
-    uint8_t bytes[2 * MPA_START_BYTES_MAX];
-};
-
 static void on_phase_timer(struct timer *timer)
 {
     struct stream *stream = CONTAINER_OF(timer, struct stream, phase_timer);
@@ -261,60 +255,6 @@ void stream_lose(struct stream *stream, int error)
 void stream_start_closing(struct stream *stream)
 {
     core_start_timer(stream->core, &stream->phase_timer, CLOSING_STALL_NS);
-}
-
-bool stream_flush_outbox(struct stream *stream)
-{
-    struct outbox *outbox = stream->outbox;
-
-    if (stream->delivering)
-        return false;
-    while (outbox && outbox->sent < outbox->length) {
-        uint32_t room;
-        uint8_t *segment = tcp_segment_begin(stream->conn, &room);
-
-        if (!segment)
-            return false;
-        uint32_t length = MIN(room, outbox->length - outbox->sent);
-        memcpy(segment, outbox->bytes + outbox->sent, length);
-        outbox->sent += length;
-        tcp_segment_commit(stream->conn, length);
-    }
-    free(outbox);
-    stream->outbox = NULL;
-    return true;
-}
-
-bool stream_say(struct stream *stream, const void *bytes, uint32_t length)
-{
-    if (!stream->outbox)
-        stream->outbox = calloc(1, sizeof(*stream->outbox));
-    struct outbox *outbox = stream->outbox;
-    if (!outbox || length > sizeof(outbox->bytes) - outbox->length) {
-        stream_lose(stream, ENOMEM);
-        return false;
-    }
-    memcpy(outbox->bytes + outbox->length, bytes, length);
-    outbox->length += length;
-    stream_flush_outbox(stream);
-    return true;
-}
-
-bool stream_say_message(struct stream *stream, struct ddp_header header, const void *body, uint32_t length)
-{
-    uint8_t encoded[DDP_UNTAGGED_BYTES];
-    uint8_t fpdu[TCP_ROOM_MIN];
-    uint32_t header_bytes = ddp_header_bytes(header.tagged);
-    struct mpa_writer writer = mpa_write_begin(&stream->out, fpdu, header_bytes + length);
-
-    if (!header.tagged)
-        header.msn = stream->out_msn[header.qn]++;
-    ddp_encode(encoded, &header);
-    mpa_write(&writer, encoded, header_bytes);
-    if (length > 0)
-        mpa_write(&writer, body, MIN(length, (uint32_t)sizeof(union wire_rdmap_body)));
-    stream->core->counters.fpdus_out++;
-    return stream_say(stream, fpdu, mpa_write_end(&stream->out, &writer));
 }
 
 void stream_free_dead(struct rnic_core *core)

@@ -1,1 +1,1 @@
-test('base', executable('test-base', 'base_test.c', dependencies: [base, criterion]), suite: 'unit')
+test('base', executable('test-base', 'test_base.c', dependencies: [base, criterion]), suite: 'unit')

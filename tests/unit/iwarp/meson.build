@@ -1,2 +1,2 @@
-test('iwarp', executable('test-iwarp', 'mpa_test.c', 'mpa_start_test.c', 'rdmap_test.c',
+test('iwarp', executable('test-iwarp', 'test_mpa.c', 'test_mpa_start.c', 'test_rdmap.c',
     dependencies: [iwarp, criterion]), suite: 'unit')
