@@ -85,10 +85,6 @@ struct tcp_callbacks {
     /* tcp_peer_window_closed() has changed. */
     void (*window_changed)(void *owner);
 
-    /* May be NULL. Among many connections, callbacks are about to come for this owner: first far, then near.
-     */
-    void (*prefetch)(void *owner, bool is_near);
-
     /*
      * After tcp_offer_ahead(): a whole segment has arrived beyond a hole, offset bytes into the stream.
      * Returning a receipt other than 0 takes it: the frame is freed, and in its turn skipped() stands in for
@@ -96,6 +92,10 @@ struct tcp_callbacks {
      */
     uint64_t (*arrived_ahead)(void *owner, uint64_t offset, struct span payload);
     void (*skipped)(void *owner, uint32_t length, uint64_t receipt);
+
+    /* May be NULL. Among many connections, callbacks are about to come for this owner: first far, then near.
+     */
+    void (*prefetch)(void *owner, bool is_near);
 };
 
 struct tcp_stack_params {

@@ -189,9 +189,20 @@ struct tcp_config host_config(uint8_t n)
 
 struct host *host_create(const struct tcp_config *config, uint32_t frames_budget, uint32_t index)
 {
-    static const struct tcp_callbacks callbacks = {emit,     listening,      accepted,      connected,
-                                                   received, acked,          finished,      closed,
-                                                   writable, window_changed, arrived_ahead, skipped};
+    static const struct tcp_callbacks callbacks = {
+        .emit = emit,
+        .listening = listening,
+        .accepted = accepted,
+        .connected = connected,
+        .received = received,
+        .acked = acked,
+        .finished = finished,
+        .closed = closed,
+        .writable = writable,
+        .window_changed = window_changed,
+        .arrived_ahead = arrived_ahead,
+        .skipped = skipped,
+    };
     struct host *host = calloc(1, sizeof(*host));
 
     host->config = *config;
