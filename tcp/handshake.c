@@ -240,15 +240,20 @@ static struct tcp_conn *open_passively(struct tcp_stack *stack, const struct flo
 static struct tcp_conn *open_by_cookie(struct tcp_stack *stack, const struct segment *ack)
 {
     struct tcp_header syn = ack->header;
+    uint64_t proof = (uint64_t)syn.seq << 32 | syn.ack;
+    uint64_t *spent = &stack->spent_cookies[(syn.ack >> 8) % SPENT_COOKIES];
 
     syn.seq--;
     syn.flags = TCP_SYN;
-    if (!tcp_cookie_check(stack, ack, &syn.syn))
+    /* A cookie outlasts a short connection, whose first segment may come again late. */
+    if (*spent == proof || !tcp_cookie_check(stack, ack, &syn.syn))
         return NULL;
     struct tcp_conn *conn = open_passively(stack, &ack->flow, &syn, ack->header.ack - 1);
 
-    if (conn)
-        conn->clocks.rto_start_ns = NEVER_NS; /* no round trip was timed */
+    if (!conn)
+        return NULL;
+    *spent = proof;
+    conn->clocks.rto_start_ns = NEVER_NS; /* no round trip was timed */
     return conn;
 }
 

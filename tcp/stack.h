@@ -8,6 +8,7 @@
 #define TCP_ROUTE_COUNT (TCP_ROUTE_KERNEL + 1)
 /* How soon to try again for a frame that the pool did not have. */
 #define SHORTAGE_RETRY_NS  (500 * NS_PER_US)
+#define SPENT_COOKIES      4096U
 #define CACHED_CONNECTIONS 512U
 
 struct frame_batch {
@@ -54,6 +55,7 @@ struct tcp_stack {
     struct frame_batch out[TCP_ROUTE_COUNT];
     struct frame_batch spent;
     struct tcp_config config;
+    uint64_t spent_cookies[SPENT_COOKIES]; /* the latest that opened a connection, by their own bits */
     struct timer_wheel wheel;
     struct neighbour_table neighbours;
 };

@@ -187,6 +187,20 @@ Test(tcp_open, a_wrong_or_stale_cookie_opens_nothing)
     expect_eq(peer.weft->owner_count, 0);
 }
 
+Test(tcp_open, a_cookie_opens_only_one_connection)
+{
+    fill_half_open();
+    peer_sends(.flags = SYN);
+    peer_expects(.flags = SYN | ACK);
+    peer_sends(.seq = 1, .ack = 1, .length = 20);
+    peer_expects(.seq = 1, .ack = 21);
+    peer_sends(.flags = RST, .seq = 21);
+    expect_eq(peer.weft->owner_count, 1);
+    peer_sends(.seq = 1, .ack = 1, .length = 20);
+    peer_expects_nothing();
+    expect_eq(peer.weft->owner_count, 1);
+}
+
 Test(tcp_open, a_cookie_is_good_though_a_copy_of_its_syn_found_room)
 {
     fill_half_open();
