@@ -75,6 +75,16 @@ struct rdma_conn_param node_parameters(const struct node *node, const void *priv
     };
 }
 
+static bool handle_cm_event(struct node *node);
+
+/* A flush is only the consequence. The connection's event, which is already waiting, names the cause. */
+static _Noreturn void fail_for(struct node *node, enum ibv_wc_status status)
+{
+    while (status == IBV_WC_WR_FLUSH_ERR && handle_cm_event(node))
+        continue;
+    errx(EXIT_FAILURE, "a work request failed: %s", ibv_wc_status_str(status));
+}
+
 static int handle_completions(struct node *node)
 {
     struct ibv_wc completions[POLL_BATCH];
@@ -92,7 +102,7 @@ static int handle_completions(struct node *node)
         else if (connection->group->serving)
             server_drop(connection);
         else
-            errx(EXIT_FAILURE, "a work request failed: %s", ibv_wc_status_str(completions[i].status));
+            fail_for(node, completions[i].status);
     }
     return count;
 }
