@@ -79,7 +79,8 @@ Test(outage, a_frozen_memif_peer_holds_up_no_local_connection)
     expect_full_size_ping(hosts.client->options.netns, SERVER_V4, memif.mtu);
     int64_t dropped = daemon_stat(hosts.client, "port.tx_dropped");
     kill(hosts.server->process->pid, SIGSTOP);
-    run((struct launch){.netns = hosts.client->options.netns}, "ping -q -l 200 -w 1 " SERVER_V4);
+    for (int burst = 0; burst < 4; burst++) /* more than the ring's 512 */
+        run((struct launch){.netns = hosts.client->options.netns}, "ping -q -l 200 -w 1 " SERVER_V4);
     eventually(daemon_stat(hosts.client, "port.tx_dropped") > dropped, "the ring never filled");
     expect_rping((struct daemon_pair){hosts.client, hosts.client}, CLIENT_V4);
     kill(hosts.server->process->pid, SIGCONT);

@@ -45,6 +45,9 @@ static void send_beyond_a_hole(const char *flags, bool placed_early)
     }
     peer_send(link.peer, untagged_message(link.peer, OP_SEND, NULL, 0));
     rig_pause(false);
+    /* Reading a counter forks, which pauses this program's memory, and nothing is placed early meanwhile. */
+    if (placed_early)
+        eventually(!all_bytes_are(part_target(&link, PARTS - 2), PART_BYTES, 0));
     eventually(rig_stat("tcp.segments_in") > segments_before + PARTS);
 
     /* A message's last segment always waits, so that its last byte lands last. */
