@@ -138,6 +138,10 @@ static void draw_ack(struct tcp_conn *conn)
 static void wake(struct tcp_conn *conn)
 {
     conn->clocks.wake_ns = NEVER_NS;
+    if (conn->is_orphaned) {
+        tcp_conn_end(conn, ECONNRESET);
+        return;
+    }
     if (conn->state < ESTABLISHED) {
         tcp_send_syn(conn);
         return;

@@ -153,6 +153,7 @@ struct tcp_conn {
     bool uses_window_shift : 1;
     bool uses_ecn : 1;
     bool owes_ack : 1;
+    bool is_orphaned : 1; /* its local peer has gone, and had no frame for a reset */
     bool is_listed_touched : 1;
     bool is_listed_owing : 1;
     bool is_listed_holder : 1;

@@ -152,12 +152,30 @@ void tcp_send_empty_probe(struct tcp_conn *conn)
     tcp_send_control(conn->stack, &conn->path, &conn->flow, &header);
 }
 
+/* With no keep-alive on the local route, nothing else would make up for the reset. Steering puts both ends
+ * here. */
+static void orphan_other_end(const struct tcp_conn *conn)
+{
+    const struct flow *flow = &conn->flow;
+    struct flow back = {.local = flow->remote,
+                        .remote = flow->local,
+                        .local_port = flow->remote_port,
+                        .remote_port = flow->local_port};
+    struct tcp_conn *other = tcp_conn_find(conn->stack, &back);
+
+    if (!other || other == conn || other->state == CLOSED)
+        return;
+    other->is_orphaned = true;
+    tcp_wake_by(other, conn->stack->now_ns + SHORTAGE_RETRY_NS);
+}
+
 void tcp_send_reset(struct tcp_conn *conn)
 {
     struct tcp_header header = {
         .seq = acceptable_seq(conn), .ack = conn->rcv.nxt, .flags = TCP_RST | TCP_ACK};
 
-    tcp_send_control(conn->stack, &conn->path, &conn->flow, &header);
+    if (!tcp_send_control(conn->stack, &conn->path, &conn->flow, &header) && tcp_is_local_route(conn))
+        orphan_other_end(conn);
 }
 
 void tcp_refuse(struct tcp_stack *stack, struct path *path, const struct segment *segment)

@@ -269,6 +269,24 @@ Test(tcp_open, local_connections_carry_data_both_ways_and_leave_nothing)
     peer_expects_nothing();
 }
 
+Test(tcp_open, a_local_peer_learns_of_an_abort_though_there_is_no_frame_for_the_reset)
+{
+    struct rte_mbuf *hoard[16];
+
+    frames_create(16, 1500);
+    peer_start();
+    struct owner *client = host_connect(peer.weft, "127.0.0.1", 1, "127.0.0.1", LISTEN_PORT);
+    struct owner *server = client + 1;
+
+    host_loop_back(peer.weft);
+    expect_eq(rte_pktmbuf_alloc_bulk(frames(), hoard, 16), 0);
+    tcp_abort(client->conn);
+    rte_pktmbuf_free_bulk(hoard, 16);
+    peer_waits(MS);
+    cr_assert(server->is_closed);
+    expect_eq(server->error, ECONNRESET);
+}
+
 Test(tcp_open, equal_endpoints_connect_to_themselves)
 {
     peer_start();
