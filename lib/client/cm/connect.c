@@ -2,8 +2,6 @@
 #include "id.h"
 #include "verbs/qp.h"
 
-#define REMOTE_ACCESS (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
-
 static void copy_private_data(struct abi_private_data *into, const void *bytes, uint8_t length)
 {
     if (bytes) {
@@ -126,8 +124,8 @@ int rdma_init_qp_attr(struct rdma_cm_id *id, struct ibv_qp_attr *qp_attr, int *q
 
     if (!id->verbs || state < IBV_QPS_INIT || state > IBV_QPS_RTS)
         return result_minus_one(EINVAL);
-    *qp_attr =
-        (struct ibv_qp_attr){.qp_state = state, .qp_access_flags = REMOTE_ACCESS, .port_num = DEVICE_PORT};
+    *qp_attr = (struct ibv_qp_attr){
+        .qp_state = state, .qp_access_flags = ABI_ACCESS_REMOTE, .port_num = DEVICE_PORT};
     *qp_attr_mask = 0;
     if (state == IBV_QPS_INIT && id_of(id)->phase == ID_IDLE)
         *qp_attr_mask = IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX | IBV_QP_PORT;

@@ -4,10 +4,8 @@
 #include "context.h"
 #include "memory/memory.h"
 
-#define ACCESS_RIGHTS                                                                                        \
-    (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC |  \
-     IBV_ACCESS_MW_BIND)
-#define ACCESS_HINTS (IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE)
+#define ACCESS_RIGHTS (IBV_ACCESS_LOCAL_WRITE | ABI_ACCESS_REMOTE | IBV_ACCESS_MW_BIND)
+#define ACCESS_HINTS  (IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE)
 
 struct domain {
     struct ibv_pd public;

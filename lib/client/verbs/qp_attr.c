@@ -2,16 +2,14 @@
 #include "qp.h"
 #include "qp_rules.h"
 
-#define PSN_MASK 0xffffffU
-
 static struct abi_qp_attr for_daemon(const struct ibv_qp_attr *attr)
 {
     struct abi_qp_attr result = {
         .state = attr->qp_state,
         .access = attr->qp_access_flags,
         .dest_qp_number = attr->dest_qp_num,
-        .rq_psn = attr->rq_psn & PSN_MASK,
-        .sq_psn = attr->sq_psn & PSN_MASK,
+        .rq_psn = attr->rq_psn & ABI_PSN_MASK,
+        .sq_psn = attr->sq_psn & ABI_PSN_MASK,
         .max_rd_atomic = attr->max_rd_atomic,
         .max_dest_rd_atomic = attr->max_dest_rd_atomic,
         .min_rnr_timer = attr->min_rnr_timer,

@@ -7,7 +7,7 @@
  */
 #define PREFETCH_SLOTS 4U
 #define FLAGS_PASSED   (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED)
-#define KEY_TAG_MASK   0xffU
+#define KEY_TAG_MASK   ((1U << ABI_KEY_TAG_BITS) - 1)
 
 _Static_assert(sizeof(struct ibv_sge) == sizeof(struct abi_sge) &&
                    offsetof(struct ibv_sge, lkey) == offsetof(struct abi_sge, key),

@@ -172,7 +172,7 @@ void pairing_apply_attributes(struct qp *qp)
     struct stream *stream = qp->stream;
     struct ddp_header note = rdmap_header(RDMAP_WRITE);
 
-    qp->refused_access = ACCESS_REMOTE & ~qp->attr.access;
+    qp->refused_access = ABI_ACCESS_REMOTE & ~qp->attr.access;
     if (!stream || stream->phase != STREAM_RUNNING)
         return;
     stream->ord = MAX(qp->attr.max_rd_atomic, 1);

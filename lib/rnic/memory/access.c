@@ -34,7 +34,7 @@ static bool find_grant(struct keyed *keyed, const struct qp *qp, uint32_t key, u
                        struct grant *grant)
 {
     if (UNLIKELY(keyed->is_window))
-        return (needed & ACCESS_REMOTE) && window_grant(keyed, qp, key, grant);
+        return (needed & ABI_ACCESS_REMOTE) && window_grant(keyed, qp, key, grant);
     struct region *region = (struct region *)keyed;
     *grant =
         (struct grant){region, region->access, region->iova, region->range.length, region->range.address};

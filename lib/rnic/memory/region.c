@@ -8,7 +8,8 @@
 #include "memory/mapping.h"
 
 #define ACCESS_KNOWN                                                                                         \
-    (ACCESS_REMOTE | IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_HUGETLB)
+    (ABI_ACCESS_REMOTE | IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED |               \
+     IBV_ACCESS_HUGETLB)
 
 static uint32_t reserve_name(struct rnic_client *client)
 {
@@ -32,7 +33,7 @@ void *keyed_allocate(struct rnic_client *client, struct pd *pd, size_t bytes, ui
     }
     *keyed = (struct keyed){.named.name = name, .pd = pd};
     pd->users++;
-    *key = name << KEY_TAG_BITS | (uint8_t)device_random(client->rnic);
+    *key = name << ABI_KEY_TAG_BITS | (uint8_t)device_random(client->rnic);
     return keyed;
 }
 

@@ -3,10 +3,6 @@
 
 #include "client.h"
 
-#define KEY_TAG_BITS 8
-
-#define ACCESS_REMOTE (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
-
 /* What a key's upper 24 bits name: the start of a region or a window. */
 struct keyed {
     struct named named;
@@ -28,7 +24,7 @@ struct region {
 
 static inline struct keyed *keyed_find(const struct rnic_client *client, uint32_t key)
 {
-    return (struct keyed *)name_find(&client->keys, key >> KEY_TAG_BITS);
+    return (struct keyed *)name_find(&client->keys, key >> ABI_KEY_TAG_BITS);
 }
 
 /* A zeroed region or window, counted against the limit, and a key for it. NULL means ENOMEM. */

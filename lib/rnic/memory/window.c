@@ -76,7 +76,7 @@ static bool grant_for(const struct qp *qp, const struct abi_bind *bind, struct g
         return false;
     *grant = (struct grant){
         .region = region,
-        .access = bind->access & ACCESS_REMOTE,
+        .access = bind->access & ABI_ACCESS_REMOTE,
         .iova = bind->access & IBV_ACCESS_ZERO_BASED ? 0 : bind->address,
         .length = bind->length,
         .address = region->range.address + (bind->address - region->iova),

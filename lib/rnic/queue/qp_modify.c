@@ -4,8 +4,6 @@
 #include "queue/scheduler.h"
 #include "stream/stream.h"
 
-#define PSN_MASK 0xffffffU
-
 static bool may_move(const struct qp *qp, uint32_t to)
 {
     enum ibv_qp_state from = qp->state;
@@ -42,9 +40,9 @@ static void store_attributes(struct qp *qp, uint32_t mask, const struct abi_qp_a
     if ((mask & IBV_QP_DEST_QPN) && !qp->pairing.active)
         attr->dest_qp_number = given->dest_qp_number;
     if (mask & IBV_QP_RQ_PSN)
-        attr->rq_psn = given->rq_psn & PSN_MASK;
+        attr->rq_psn = given->rq_psn & ABI_PSN_MASK;
     if (mask & IBV_QP_SQ_PSN)
-        attr->sq_psn = given->sq_psn & PSN_MASK;
+        attr->sq_psn = given->sq_psn & ABI_PSN_MASK;
     if (mask & IBV_QP_MAX_QP_RD_ATOMIC)
         attr->max_rd_atomic = MIN(given->max_rd_atomic, ABI_READS_MAX);
     if (mask & IBV_QP_MAX_DEST_RD_ATOMIC)

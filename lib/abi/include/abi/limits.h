@@ -17,3 +17,8 @@
 #define ABI_PRIVATE_DATA_MAX  255U
 #define ABI_QP_HANDLES        (1U << 18) /* a client's queue pair handles are below this */
 #define ABI_ARENA_BYTES       (UINT64_C(16) << 30)
+
+#define ABI_PSN_MASK     0xffffffU
+#define ABI_KEY_TAG_BITS 8U /* the low bits of a key; the rest name its region or window */
+/* Expands to libibverbs' names. */
+#define ABI_ACCESS_REMOTE (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
