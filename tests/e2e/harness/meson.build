@@ -23,4 +23,4 @@ soak_test = interop_test + {'suite': 'soak'}
 without_soak = {'args': ['--jobs=2', '--filter=!(soak/*)']}
 only_soak = {'args': ['--jobs=1', '--filter=soak/*']}
 
-test('harness', executable('test_harness', 'test_harness.c', dependencies: harness), kwargs: e2e_test)
+test('harness', executable('test-harness', 'test_harness.c', dependencies: harness), kwargs: e2e_test)

@@ -1,4 +1,4 @@
-test_sharing = executable('test_sharing',
+test_sharing = executable('test-sharing',
     'bystander.c', 'raw.c', 'test_failure.c', 'test_footprint.c', 'test_limits.c', 'test_misbehaviour.c',
     'test_slow_memory.c',
     dependencies: [harness_verbs, abi])

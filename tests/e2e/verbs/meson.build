@@ -1,4 +1,4 @@
-test_verbs = executable('test_verbs',
+test_verbs = executable('test-verbs',
     'test_by_hand.c', 'test_connect.c', 'test_faults.c', 'test_keys.c', 'test_queues.c', 'test_races.c',
     'test_receive_wait.c', 'test_transfer.c',
     dependencies: harness_verbs)

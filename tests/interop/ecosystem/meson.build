@@ -1,4 +1,4 @@
-test('ecosystem', executable('test_ecosystem',
+test('ecosystem', executable('test-ecosystem',
     'test_benchmarks.c', 'test_collectives.c', 'test_pyverbs.c', 'test_sockets.c',
     c_args: stock_dir, dependencies: hosts), kwargs: interop_test)
 

@@ -1,1 +1,1 @@
-test('reports', executable('test_reports', 'test_reports.c', dependencies: [weft_command, criterion]), suite: 'unit')
+test('reports', executable('test-reports', 'test_reports.c', dependencies: [weft_command, criterion]), suite: 'unit')
