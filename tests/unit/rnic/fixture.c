@@ -2,8 +2,6 @@
 
 #include <base/log.h>
 
-#define OTHER_USER 4242
-
 struct world *world;
 struct node *nodes[2];
 struct endpoint near, far;

@@ -6,6 +6,8 @@
 
 #include <world/endpoint.h>
 
+#define OTHER_USER 4242
+
 extern struct world *world;
 extern struct node *nodes[2];
 extern struct endpoint near, far;

@@ -1,0 +1,89 @@
+/* A client's memory that keeps the device waiting. The linker sends the device's reads of it through here. */
+#include <fcntl.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include "fixture.h"
+#include "memory/porter.h"
+
+TestSuite(slow_memory, .timeout = 60);
+
+#define STALL_US    2000
+#define ERRANDS_MAX 32U
+
+static pthread_mutex_t blockage = PTHREAD_MUTEX_INITIALIZER; /* holds up every thread but the test's */
+static bool stalling;
+
+// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names
+ssize_t __real_pread64(int fd, void *to, size_t length, off_t offset);
+ssize_t __wrap_pread64(int fd, void *to, size_t length, off_t offset)
+{
+    if (gettid() != getpid()) {
+        pthread_mutex_lock(&blockage);
+        pthread_mutex_unlock(&blockage);
+    } else if (stalling) {
+        usleep(STALL_US);
+    }
+    return __real_pread64(fd, to, length, offset);
+}
+// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+
+static int try_deregister(void)
+{
+    return CLIENT_TRY(near.client, .op = ABI_MR_DEREGISTER, .handle = near.key);
+}
+
+STORY(slow_memory, a_read_that_never_returns_holds_up_only_its_own_client,
+      set_up_connected((struct endpoint_params){.indirect = true}), tear_down())
+{
+    const uint32_t length = 1000;
+
+    stalling = true;
+    while (node_stats(nodes[0]).counters.memory_stalls < 3) {
+        endpoint_post(&near, &far, IBV_WR_RDMA_WRITE, 8);
+        expect_completion(&near, IBV_WC_SUCCESS);
+    }
+    stalling = false;
+
+    pthread_mutex_lock(&blockage);
+    endpoint_post(&near, &far, IBV_WR_RDMA_WRITE, length);
+    settle();
+    cr_assert_not(cq_ready(&near.cq));
+    cr_assert_eq(try_deregister(), EAGAIN, "the memory is still being read");
+    expect_others_unharmed();
+    pthread_mutex_unlock(&blockage);
+
+    while (!cq_ready(&near.cq)) {
+        usleep(STALL_US);
+        settle();
+    }
+    expect_completion(&near, IBV_WC_SUCCESS);
+    cr_assert_arr_eq(near.memory.bytes, far.memory.bytes, length);
+    while (try_deregister() == EAGAIN)
+        usleep(STALL_US);
+}
+
+Test(slow_memory, abandoned_errands_behind_a_blocked_one_are_bounded)
+{
+    static uint8_t byte;
+    const struct extents extents = {.count = 1, .list = {{.address = (uintptr_t)&byte, .length = 1}}};
+    struct indirect_memory memory = {.fd = open("/proc/self/mem", O_RDWR)};
+    struct errand *blocked = errand_create(&memory, ERRAND_READ, &extents);
+    struct errand *errand;
+    uint32_t count = 1;
+
+    pthread_mutex_lock(&blockage);
+    errand_start(&memory, blocked);
+    for (; count <= ERRANDS_MAX && (errand = errand_create(&memory, ERRAND_READ, &extents)); count++) {
+        errand_start(&memory, errand);
+        errand_release(&errand);
+    }
+    cr_assert_eq(count, ERRANDS_MAX);
+    pthread_mutex_unlock(&blockage);
+
+    while (porter_busy(memory.porter))
+        usleep(STALL_US);
+    cr_assert_eq(blocked->result, MOVE_DONE);
+    errand_release(&blocked);
+    indirect_close(&memory);
+}
