@@ -9,6 +9,7 @@
 #include "device.h"
 #include "memory/indirect.h"
 #include "quota.h"
+#include "request.h"
 
 #define CLIENT_FORMAT            "%s (pid %d)"
 #define CLIENT_ARGUMENTS(client) (client)->identity.name, (client)->identity.pid
@@ -47,20 +48,6 @@ struct rnic_client {
     struct seat seats[];
 };
 
-/* One request being answered. A handler returns 0 or an errno. */
-struct call {
-    struct rnic_client *client;
-    const struct abi_request *request;
-    const struct abi_fds *passed;
-    struct abi_reply *reply;
-    struct abi_fds *returned;
-    void *object; /* what request->handle names, for the requests that act on one */
-};
-
-struct pd {
-    uint32_t users;
-};
-
 static inline void *client_find(const struct rnic_client *client, enum object_kind kind, uint32_t handle)
 {
     return handle_find(&client->objects[kind], handle);
@@ -71,8 +58,3 @@ void *client_allocate(struct rnic_client *client, enum object_kind kind, size_t 
 uint32_t client_publish(struct rnic_client *client, enum object_kind kind, void *object);
 /* handle is 0 if the object was never published. */
 void client_free(struct rnic_client *client, enum object_kind kind, uint32_t handle, void *object);
-
-/* Where the client says that it put something in its arena. NULL unless it is aligned and inside. */
-void *client_shared(const struct rnic_client *client, uint64_t offset, uint64_t bytes);
-void *client_ring(const struct rnic_client *client, const struct abi_ring *ring, uint32_t slots_max,
-                  size_t stride);

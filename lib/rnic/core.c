@@ -1,7 +1,5 @@
 #include "core.h"
 
-#include <rte_pause.h>
-#include <sched.h>
 #include <stdlib.h>
 
 #include "queue/cq.h"
@@ -11,40 +9,7 @@
 
 #define WORKS_MAX  (1U << 22)
 #define SPILLS_MAX 2048U
-/* A turn lasts microseconds, so the other thread usually lets go before a sleep would pay. */
-#define LOCK_SPINS 400
 #define TRIM_BYTES (1U << 20)
-
-static void emit(void *context, enum tcp_route route, struct rte_mbuf **frames, uint32_t count)
-{
-    struct rnic_core *core = context;
-
-    core->turn_was_busy = true;
-    core->rnic->host.emit(core->rnic->host.context, core->index, route, frames, count);
-}
-
-static bool listening(void *context, const struct ip_endpoint *local)
-{
-    const struct rnic_core *core = context;
-
-    return port_space_listening(core->rnic, local);
-}
-
-static const struct tcp_callbacks callbacks = {
-    .emit = emit,
-    .listening = listening,
-    .accepted = stream_on_accepted,
-    .connected = stream_on_connected,
-    .received = stream_on_received,
-    .acked = stream_on_acked,
-    .finished = stream_on_finished,
-    .closed = stream_on_closed,
-    .writable = stream_on_writable,
-    .window_changed = stream_on_writable,
-    .prefetch = stream_on_prefetch,
-    .arrived_ahead = stream_on_arrived_ahead,
-    .skipped = stream_on_skipped,
-};
 
 struct rnic_core *core_create(struct rnic *rnic, const struct rnic_params *params, uint32_t index)
 {
@@ -63,7 +28,7 @@ struct rnic_core *core_create(struct rnic *rnic, const struct rnic_params *param
     core->stage = malloc(RUN_BYTES_MAX);
     core->tcp = tcp_stack_create(&(struct tcp_stack_params){
         .config = &rnic->config.tcp,
-        .callbacks = &callbacks,
+        .callbacks = &stream_tcp_callbacks,
         .context = core,
         .frames = params->frames,
         .frames_budget = params->frames_budget,
@@ -92,82 +57,12 @@ void core_free(struct rnic_core *core)
     free(core);
 }
 
-void rnic_core_acquire(struct rnic_core *core)
-{
-    for (int spin = 0; spin < LOCK_SPINS; spin++) {
-        if (pthread_mutex_trylock(&core->lock) == 0)
-            return;
-        rte_pause();
-    }
-    pthread_mutex_lock(&core->lock);
-}
-
-void rnic_core_release(struct rnic_core *core)
-{
-    pthread_mutex_unlock(&core->lock);
-}
-
-void rnic_core_lend(struct rnic_core *core)
-{
-    if (LIKELY(!atomic_load_explicit(&core->wanted, memory_order_relaxed)))
-        return;
-    rnic_core_release(core);
-    /* The control thread may need this very CPU to take the lock. */
-    while (atomic_load_explicit(&core->wanted, memory_order_relaxed))
-        sched_yield();
-    rnic_core_acquire(core);
-}
-
-/* Ends a turn or a loan: nothing may then point at a queue or stream that could be freed. */
-static void settle(struct rnic_core *core)
+void core_settle(struct rnic_core *core)
 {
     if (core->filled_cq_count > 0)
         cq_notify_filled(core);
     if (UNLIKELY(!LIST_EMPTY(&core->dead_streams)))
         stream_free_dead(core);
-}
-
-static void hold(struct rnic_core *core)
-{
-    if (core->borrow_depth++ > 0)
-        return;
-    atomic_store_explicit(&core->wanted, true, memory_order_relaxed);
-    rnic_core_acquire(core);
-    atomic_store_explicit(&core->wanted, false, memory_order_relaxed);
-}
-
-void core_borrow(struct rnic_core *core)
-{
-    hold(core);
-    if (!core->borrowed_for_work) {
-        core->borrowed_for_work = true;
-        rnic_core_begin(core, core->rnic->now_ns);
-    }
-}
-
-void core_return(struct rnic_core *core)
-{
-    bool worked = core->borrowed_for_work;
-
-    settle(core);
-    if (--core->borrow_depth > 0)
-        return;
-    core->borrowed_for_work = false;
-    rnic_core_release(core);
-    if (worked)
-        core_wake(core);
-}
-
-void cores_pause(struct rnic *rnic)
-{
-    for (uint32_t i = 0; i < rnic->core_count; i++)
-        hold(rnic->cores[i]);
-}
-
-void cores_resume(struct rnic *rnic)
-{
-    for (uint32_t i = rnic->core_count; i > 0; i--)
-        core_return(rnic->cores[i - 1]);
 }
 
 void rnic_core_begin(struct rnic_core *core, uint64_t now_ns)
@@ -191,7 +86,7 @@ bool rnic_core_finish(struct rnic_core *core, bool port_full)
         scheduler_run(core);
     }
     tcp_flush(core->tcp);
-    settle(core);
+    core_settle(core);
     return core->turn_was_busy;
 }
 

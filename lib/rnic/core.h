@@ -56,6 +56,8 @@ struct rnic_core {
 
 struct rnic_core *core_create(struct rnic *rnic, const struct rnic_params *params, uint32_t index);
 void core_free(struct rnic_core *core);
+/* Ends a turn or a loan: nothing may then point at a queue or stream that could be freed. */
+void core_settle(struct rnic_core *core);
 
 /* For the control thread. Borrowing brings the core's clock up to date, so timers may fire. These nest. */
 void core_borrow(struct rnic_core *core);

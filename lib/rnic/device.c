@@ -119,13 +119,6 @@ void rnic_set_link(struct rnic *rnic, bool up)
         channel_broadcast(client, up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
 }
 
-void rnic_with_cores_paused(struct rnic *rnic, void (*work)(void *argument), void *argument)
-{
-    cores_pause(rnic);
-    work(argument);
-    cores_resume(rnic);
-}
-
 struct rnic_core *rnic_core(struct rnic *rnic, uint32_t index)
 {
     return rnic->cores[index];

@@ -1,4 +1,4 @@
-/* rdma_cm ids. cm.c takes one as far as a route or a listener, and cm_connect.c from there. */
+/* rdma_cm ids. */
 #pragma once
 
 #include <rdma/rdma_cma.h>
@@ -46,6 +46,8 @@ struct cm_id {
 /* NULL means ENOMEM. */
 struct cm_id *cm_allocate(struct rnic_client *client, uint32_t channel);
 void cm_raise(struct cm_id *id, struct abi_event *event);
+/* claim_port: bind it too. */
+int cm_set_local(struct cm_id *id, const struct ip_endpoint *local, bool claim_port);
 
 int cm_create(struct call *call);
 int cm_destroy(struct call *call);

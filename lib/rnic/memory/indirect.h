@@ -7,9 +7,7 @@
 #include <stdatomic.h>
 #include <sys/uio.h>
 
-#include <iwarp/rdmap.h>
-
-#include "memory/extent.h"
+#include "memory/atomic.h"
 
 /* What a system call counts as in a queue pair's budget. */
 #define INDIRECT_COST_BYTES 4096U
@@ -54,10 +52,7 @@ bool indirect_read(struct rnic_core *core, struct rnic_client *client, uint64_t 
 bool indirect_write(struct rnic_core *core, struct rnic_client *client, uint64_t address, struct span bytes);
 bool indirect_flush(struct rnic_core *core, struct rnic_client *client);
 
-/* One atomic operation on an aligned word, exclusive of every other that the device makes on it. */
+/* As atomic_apply(), from a core. */
 enum move_result indirect_atomic(struct rnic_core *core, struct rnic_client *client,
                                  const struct extent *word, const struct rdmap_atomic *atomic,
                                  uint64_t *original);
-/* The same for any thread. */
-enum move_result atomic_apply(int memory_fd, const struct extent *word, const struct rdmap_atomic *atomic,
-                              uint64_t *original);

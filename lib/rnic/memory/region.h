@@ -1,7 +1,7 @@
 /* Memory regions. Cores read them freely: once published, one changes only while the cores are paused. */
 #pragma once
 
-#include "client.h"
+#include "memory/domain.h"
 
 /* What a key's upper 24 bits name: the start of a region or a window. */
 struct keyed {

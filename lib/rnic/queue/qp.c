@@ -1,6 +1,8 @@
 /* A queue pair's life: creation, moving between cores, failure and closing. */
 #include "queue/qp.h"
 
+#include "memory/arena.h"
+#include "memory/domain.h"
 #include "queue/cq.h"
 #include "queue/scheduler.h"
 #include "queue/work.h"
@@ -18,8 +20,8 @@ static bool find_parts(struct qp *qp, const struct abi_qp_params *params)
 {
     const struct rnic_client *client = qp->client;
 
-    qp->shared = client_shared(client, params->state_offset, sizeof(*qp->shared));
-    qp->send_ring = client_ring(client, &params->send_ring, QUEUE_SLOTS_MAX, sizeof(*qp->send_ring));
+    qp->shared = arena_find(client, params->state_offset, sizeof(*qp->shared));
+    qp->send_ring = arena_find_ring(client, &params->send_ring, QUEUE_SLOTS_MAX, sizeof(*qp->send_ring));
     qp->send_slots = params->send_ring.slots;
     qp->pd = client_find(client, OBJECT_PD, params->pd);
     qp->send_cq = client_find(client, OBJECT_CQ, params->send_cq);

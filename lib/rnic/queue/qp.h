@@ -3,7 +3,7 @@
 
 #include "connect/pairing.h"
 #include "core.h"
-#include "queue/receive_queue.h"
+#include "queue/srq.h"
 
 struct qp {
     struct named named;

@@ -47,6 +47,11 @@ static inline bool work_is_read(const struct work *work)
 struct work *work_allocate(struct qp *qp, uint32_t held);
 void work_free(struct qp *qp, struct work *work);
 
+/* Fills in work from the slot. Returns the status that it must fail with, if any. */
+enum ibv_wc_status work_decode(const struct qp *qp, struct work *work, const struct abi_send *slot);
+/* From any enum ibv_wr_opcode to its enum ibv_wc_opcode. */
+uint8_t work_completion_opcode(uint8_t opcode);
+
 /* Makes the next posted request qp->unsent, or returns NULL: qp->starved then says whether there was none. */
 struct work *work_take(struct qp *qp);
 /* Completes the requests that are done, up to stop_at if that is not NULL. */

@@ -1,8 +1,5 @@
-/*
- * Eager placement: tagged payload that arrives beyond a hole goes to memory at once, and is only counted in
- * its turn. A message's last segment always waits, so its last byte still lands last, and completions keep
- * their order.
- */
+#include "stream/ahead.h"
+
 #include "memory/access.h"
 #include "queue/work.h"
 #include "stream/deliver.h"
@@ -52,7 +49,7 @@ static bool resolve(const struct segment *segment, union receipt *receipt, struc
 }
 
 /* Whatever is wrong or unusual here is left for the segment's turn, which has the means to report it. */
-uint64_t stream_on_arrived_ahead(void *owner, uint64_t offset, struct span payload)
+uint64_t ahead_on_arrived(void *owner, uint64_t offset, struct span payload)
 {
     struct stream *stream = owner;
     struct segment segment = {.stream = stream, .qp = stream->qp};
@@ -75,7 +72,7 @@ uint64_t stream_on_arrived_ahead(void *owner, uint64_t offset, struct span paylo
     return receipt.bits;
 }
 
-void stream_on_skipped(void *owner, uint32_t length, uint64_t bits)
+void ahead_on_skipped(void *owner, uint32_t length, uint64_t bits)
 {
     struct stream *stream = owner;
     struct segment segment = {.stream = stream, .qp = stream->qp};

@@ -22,6 +22,10 @@ void startup_take_arrivals(struct rnic_core *core);
 void startup_accept(struct stream *stream, struct qp *qp, const struct startup_wishes *wishes);
 void startup_reject(struct stream *stream, struct span private_data);
 
+/* As TCP's callbacks of these names. */
+void initiator_on_connected(void *owner);
+void *responder_on_accepted(void *context, struct tcp_conn *conn);
+
 /* The peer's first FPDU has come, and was the ready-to-receive message if one was agreed. */
 void startup_on_heard(struct stream *stream);
 uint32_t startup_receive(struct stream *stream, const struct span *spans, uint32_t count);

@@ -18,6 +18,11 @@ enum stream_phase {
     STREAM_DEAD,
 };
 
+static inline bool phase_is_unaccepted(enum stream_phase phase)
+{
+    return phase >= STREAM_AWAITS_REQUEST && phase <= STREAM_OFFERED;
+}
+
 struct stream {
     struct rnic_core *core;
     struct tcp_conn *conn;
@@ -103,14 +108,5 @@ void stream_free_dead(struct rnic_core *core);
 /* For a core that is being destroyed. */
 void stream_forget_all(struct rnic_core *core);
 
-/* TCP's callbacks. */
-void *stream_on_accepted(void *context, struct tcp_conn *conn);
-void stream_on_connected(void *owner);
-uint32_t stream_on_received(void *owner, const struct span *spans, uint32_t count);
-void stream_on_acked(void *owner);
-void stream_on_finished(void *owner);
-void stream_on_closed(void *owner, int error);
-void stream_on_writable(void *owner);
-void stream_on_prefetch(void *owner, bool is_near);
-uint64_t stream_on_arrived_ahead(void *owner, uint64_t offset, struct span payload);
-void stream_on_skipped(void *owner, uint32_t length, uint64_t bits);
+/* Their context is the core, and each connection's owner a stream. */
+extern const struct tcp_callbacks stream_tcp_callbacks;

@@ -15,16 +15,6 @@ struct receive_ring {
     _Atomic uint32_t taken;
 };
 
-struct srq {
-    struct receive_ring ring;
-    struct abi_srq_state *shared;
-    _Atomic uint32_t limit; /* 0 while not armed */
-    struct pd *pd;
-    uint32_t handle;
-    uint32_t users;
-    struct event_source async;
-};
-
 /* The daemon's own copy of a posted receive. */
 struct receive {
     bool taken;
@@ -36,11 +26,7 @@ struct receive {
 
 bool receive_ring_init(struct receive_ring *ring, const struct rnic_client *client,
                        const struct abi_ring *params);
+/* Whether the client has posted the receive of this number. */
+bool receive_ring_has(const struct receive_ring *ring, uint32_t number);
 /* False if none is posted. */
 bool receive_ring_take(struct receive_ring *ring, bool shared_by_cores, struct receive *receive);
-
-bool srq_take(struct srq *srq, bool shared_by_cores, struct receive *receive);
-int srq_create(struct call *call);
-int srq_arm(struct call *call);
-int srq_query(struct call *call);
-int srq_destroy(struct call *call);

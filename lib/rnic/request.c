@@ -1,0 +1,100 @@
+#include "request.h"
+
+#include "connect/cm.h"
+#include "memory/domain.h"
+#include "memory/region.h"
+#include "memory/window.h"
+#include "queue/cq.h"
+#include "queue/qp.h"
+
+static int query_port(struct call *call)
+{
+    const struct rnic *rnic = call->client->rnic;
+    const struct tcp_config *config = &rnic->config.tcp;
+    struct abi_port *port = &call->reply->port;
+
+    memcpy(port->mac, config->mac, sizeof(port->mac));
+    port->link_up = rnic->link_up;
+    port->mtu = config->mtu;
+    port->address_count = MIN(config->address_count, ABI_ADDRESSES_MAX);
+    for (uint32_t i = 0; i < port->address_count; i++)
+        port->addresses[i] = config->addresses[i].addr;
+    if (port->address_count == 0)
+        port->addresses[port->address_count++] = ip_addr_from_v4(htobe32(INADDR_LOOPBACK));
+    return 0;
+}
+
+#define NO_OBJECT OBJECT_KINDS
+
+static const struct {
+    int (*handle)(struct call *call);
+    enum object_kind acts_on;
+} handlers[ABI_OP_COUNT] = {
+    [ABI_QUERY_PORT] = {query_port, NO_OBJECT},
+    [ABI_PD_ALLOC] = {pd_alloc, NO_OBJECT},
+    [ABI_PD_FREE] = {pd_free, OBJECT_PD},
+    [ABI_MR_REGISTER] = {region_register, NO_OBJECT},
+    [ABI_MR_DEREGISTER] = {region_deregister, NO_OBJECT},
+    [ABI_MR_DETACH] = {region_detach, NO_OBJECT},
+    [ABI_MR_REVOKE] = {region_revoke, NO_OBJECT},
+    [ABI_MEMORY_PAUSE] = {region_pause_all, NO_OBJECT},
+    [ABI_MEMORY_RESUME] = {region_resume_all, NO_OBJECT},
+    [ABI_MW_ALLOC] = {window_alloc, NO_OBJECT},
+    [ABI_MW_FREE] = {window_free, NO_OBJECT},
+    [ABI_CHANNEL_CREATE] = {channel_create, NO_OBJECT},
+    [ABI_CHANNEL_DESTROY] = {channel_destroy, OBJECT_CHANNEL},
+    [ABI_CHANNEL_NEXT] = {channel_next, OBJECT_CHANNEL},
+    [ABI_CQ_CREATE] = {cq_create, NO_OBJECT},
+    [ABI_CQ_RESIZE] = {cq_resize, OBJECT_CQ},
+    [ABI_CQ_DESTROY] = {cq_destroy, OBJECT_CQ},
+    [ABI_SRQ_CREATE] = {srq_create, NO_OBJECT},
+    [ABI_SRQ_ARM] = {srq_arm, OBJECT_SRQ},
+    [ABI_SRQ_QUERY] = {srq_query, OBJECT_SRQ},
+    [ABI_SRQ_DESTROY] = {srq_destroy, OBJECT_SRQ},
+    [ABI_QP_CREATE] = {qp_create, NO_OBJECT},
+    [ABI_QP_MODIFY] = {qp_modify, OBJECT_QP},
+    [ABI_QP_QUERY] = {qp_query, OBJECT_QP},
+    [ABI_QP_DESTROY] = {qp_destroy, OBJECT_QP},
+    [ABI_ID_CREATE] = {cm_create, NO_OBJECT},
+    [ABI_ID_DESTROY] = {cm_destroy, OBJECT_ID},
+    [ABI_ID_MIGRATE] = {cm_migrate, OBJECT_ID},
+    [ABI_ID_SET_OPTION] = {cm_set_option, OBJECT_ID},
+    [ABI_ID_BIND] = {cm_bind, OBJECT_ID},
+    [ABI_ID_RESOLVE_ADDR] = {cm_resolve_addr, OBJECT_ID},
+    [ABI_ID_RESOLVE_ROUTE] = {cm_resolve_route, OBJECT_ID},
+    [ABI_ID_LISTEN] = {cm_listen, OBJECT_ID},
+    [ABI_ID_CONNECT] = {cm_connect, OBJECT_ID},
+    [ABI_ID_ACCEPT] = {cm_accept, OBJECT_ID},
+    [ABI_ID_REJECT] = {cm_reject, OBJECT_ID},
+    [ABI_ID_DISCONNECT] = {cm_disconnect, OBJECT_ID},
+};
+
+static int dispatch(struct call *call)
+{
+    uint32_t op = call->request->op;
+
+    if (op >= ABI_OP_COUNT || !handlers[op].handle)
+        return EOPNOTSUPP;
+    if (handlers[op].acts_on != NO_OBJECT) {
+        call->object = client_find(call->client, handlers[op].acts_on, call->request->handle);
+        if (!call->object)
+            return EINVAL;
+    }
+    return handlers[op].handle(call);
+}
+
+void request_start_reply(struct abi_reply *reply, struct abi_fds *returned)
+{
+    memset(reply, 0, sizeof(*reply)); /* padding too: it goes to another process */
+    reply->version = ABI_VERSION;
+    returned->count = 0;
+}
+
+void rnic_client_request(struct rnic_client *client, const struct abi_request *request,
+                         const struct abi_fds *passed, struct abi_reply *reply, struct abi_fds *returned,
+                         uint64_t now_ns)
+{
+    device_set_time(client->rnic, now_ns);
+    request_start_reply(reply, returned);
+    reply->error = dispatch(&(struct call){client, request, passed, reply, returned, NULL});
+}
