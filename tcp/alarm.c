@@ -15,7 +15,6 @@
 #define UNRESOLVED_NS      (3 * NS_PER_S)
 #define TIME_WAIT_NS       (60 * NS_PER_S)
 #define FIN_WAIT_2_MAX_NS  (60 * NS_PER_S)
-#define TIMEOUT_MAX_NS     (NS_PER_S * 86400 * 365) /* keeps sums of times from overflowing */
 #define BACKOFF_MAX        20U
 #define TRIES_PER_TIMEOUT  8U
 #define BLIND_PROBES_MAX   2U /* a third duplicate would look like loss to us, without SACK */
@@ -49,7 +48,7 @@ static uint64_t rto_ns(const struct tcp_conn *conn)
 
     if (!rtt->smoothed_ns && !tcp_is_local_route(conn))
         base_ns = RTO_INITIAL_NS;
-    uint64_t most_ns = MIN(conn->clocks.user_timeout_ns / TRIES_PER_TIMEOUT, RTO_MAX_NS);
+    uint64_t most_ns = MIN(conn->stack->config.user_timeout_ns / TRIES_PER_TIMEOUT, RTO_MAX_NS);
 
     return MAX(base_ns, MIN(base_ns << conn->clocks.rto_backoff, most_ns));
 }
@@ -161,28 +160,28 @@ static void consider(struct alarm *alarm, uint64_t deadline_ns, void (*ring)(str
 static void consider_idle(const struct tcp_conn *conn, struct alarm *alarm)
 {
     const struct clocks *clocks = &conn->clocks;
-    uint64_t keepalive_ns = MIN(conn->stack->config.keepalive_ns, TIMEOUT_MAX_NS);
+    const struct tcp_config *config = &conn->stack->config;
 
     if (conn->state == TIME_WAIT) {
         consider(alarm, clocks->progress_ns + TIME_WAIT_NS, give_up);
     } else if (conn->state == FIN_WAIT_2) {
-        consider(alarm, clocks->progress_ns + MIN(clocks->user_timeout_ns, FIN_WAIT_2_MAX_NS), give_up);
-    } else if (keepalive_ns && !tcp_is_local_route(conn)) {
-        uint64_t first_ns = clocks->heard_ns + keepalive_ns;
+        consider(alarm, clocks->progress_ns + MIN(config->user_timeout_ns, FIN_WAIT_2_MAX_NS), give_up);
+    } else if (config->keepalive_ns && !tcp_is_local_route(conn)) {
+        uint64_t first_ns = clocks->heard_ns + config->keepalive_ns;
 
         if (clocks->probe_start_ns < first_ns) {
             consider(alarm, first_ns, probe_peer);
             return;
         }
-        consider(alarm, first_ns + clocks->user_timeout_ns, give_up);
-        consider(alarm, clocks->probe_start_ns + clocks->user_timeout_ns / TRIES_PER_TIMEOUT + 1, probe_peer);
+        consider(alarm, first_ns + config->user_timeout_ns, give_up);
+        consider(alarm, clocks->probe_start_ns + config->user_timeout_ns / TRIES_PER_TIMEOUT + 1, probe_peer);
     }
 }
 
 static void consider_persist(const struct tcp_conn *conn, struct alarm *alarm)
 {
     const struct clocks *clocks = &conn->clocks;
-    uint64_t timeout_ns = MAX(clocks->user_timeout_ns, PERSIST_TIMEOUT_NS);
+    uint64_t timeout_ns = MAX(conn->stack->config.user_timeout_ns, PERSIST_TIMEOUT_NS);
     uint64_t first_ns = MAX(tcp_probe_interval_ns(conn), PERSIST_MIN_NS);
     uint64_t most_ns = MIN(PERSIST_MAX_NS, timeout_ns / TRIES_PER_TIMEOUT);
 
@@ -195,7 +194,7 @@ static void consider_flight(const struct tcp_conn *conn, struct alarm *alarm)
     const struct clocks *clocks = &conn->clocks;
     const struct rtt *rtt = &conn->rtt;
 
-    consider(alarm, clocks->progress_ns + clocks->user_timeout_ns, give_up);
+    consider(alarm, clocks->progress_ns + conn->stack->config.user_timeout_ns, give_up);
     if (conn->snd.una == conn->snd.nxt)
         return;
     consider(alarm, clocks->reorder_ns, tcp_recovery_on_reorder_timer);
@@ -216,8 +215,7 @@ static struct alarm next_alarm(const struct tcp_conn *conn)
     struct alarm alarm = {clocks->wake_ns, wake};
 
     if (UNLIKELY(conn->state < ESTABLISHED)) {
-        consider(&alarm, clocks->progress_ns + MIN(conn->stack->config.connect_timeout_ns, TIMEOUT_MAX_NS),
-                 give_up);
+        consider(&alarm, clocks->progress_ns + conn->stack->config.connect_timeout_ns, give_up);
         consider(&alarm, clocks->rto_start_ns + rto_ns(conn), resend_syn);
     } else if (conn->snd.una == conn->snd.end) {
         consider_idle(conn, &alarm);
@@ -235,7 +233,7 @@ void tcp_alarm_update(struct tcp_conn *conn)
 
     /* Left to fire for nothing, the timer would fetch a connection that has gone cold by then. */
     if (deadline_ns == NEVER_NS && UNLIKELY(tcp_is_crowded(conn->stack)))
-        timer_stop(&conn->stack->wheel, &conn->clocks.timer);
+        timer_stop(&conn->clocks.timer);
     tcp_alarm_by(conn, deadline_ns);
 }
 
@@ -266,13 +264,5 @@ void tcp_alarm_init(struct tcp_conn *conn)
         .progress_ns = conn->stack->now_ns,
         .reorder_ns = NEVER_NS,
         .wake_ns = NEVER_NS,
-        .user_timeout_ns = MIN(conn->stack->config.user_timeout_ns, TIMEOUT_MAX_NS),
     };
-}
-
-void tcp_set_user_timeout(struct tcp_conn *conn, uint64_t timeout_ns)
-{
-    conn->clocks.user_timeout_ns =
-        MIN(timeout_ns ? timeout_ns : conn->stack->config.user_timeout_ns, TIMEOUT_MAX_NS);
-    tcp_alarm_update(conn);
 }

@@ -89,7 +89,7 @@ void tcp_conn_release(struct tcp_conn *conn)
     stack->gauges.connections--;
     tcp_budget_forget(conn);
     tcp_conn_set_state(conn, CLOSED);
-    timer_stop(&stack->wheel, &conn->clocks.timer);
+    timer_stop(&conn->clocks.timer);
 }
 
 void tcp_conn_end(struct tcp_conn *conn, int error)
@@ -107,7 +107,7 @@ void tcp_conn_reap(struct tcp_stack *stack)
         struct tcp_conn *conn = SLIST_FIRST(&stack->dead);
 
         SLIST_REMOVE_HEAD(&stack->dead, bucket_link);
-        timer_stop(&stack->wheel, &conn->clocks.timer);
+        timer_stop(&conn->clocks.timer);
         scoreboard_clear(conn);
         tcp_receive_shed(conn);
         pool_put(&stack->conns, conn);
@@ -168,18 +168,11 @@ static bool is_open(const struct tcp_conn *conn)
 
 void tcp_conn_serve(struct tcp_conn *conn)
 {
-    const struct tcp_callbacks *callbacks = &conn->stack->callbacks;
-    struct sender *snd = &conn->snd;
-
     if (is_open(conn))
         tcp_receive_deliver(conn);
-    if (snd->has_acked_news && is_open(conn)) {
-        snd->has_acked_news = false;
-        callbacks->acked(conn->owner);
-    }
-    if (UNLIKELY(snd->told_window_closed != snd->is_window_closed) && is_open(conn)) {
-        snd->told_window_closed = snd->is_window_closed;
-        callbacks->window_changed(conn->owner);
+    if (conn->snd.has_acked_news && is_open(conn)) {
+        conn->snd.has_acked_news = false;
+        conn->stack->callbacks.acked(conn->owner);
     }
     if (UNLIKELY(conn->rcv.has_fin || conn->state > CLOSE_WAIT) && is_open(conn))
         advance_closing(conn);

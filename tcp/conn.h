@@ -87,7 +87,6 @@ struct sender {
     uint8_t mtu_state;         /* enum mtu_state */
     bool is_blocked : 1;       /* the owner awaits writable() */
     bool is_window_closed : 1; /* on unacknowledged bytes */
-    bool told_window_closed : 1;
     bool has_acked_news : 1;
     bool wants_fin : 1;
     bool wants_draw : 1;
@@ -136,7 +135,6 @@ struct clocks {
     uint64_t probe_start_ns;
     uint64_t reorder_ns; /* a deadline: RACK looks again */
     uint64_t wake_ns;    /* a deadline: the pacer, a retry or a resume */
-    uint64_t user_timeout_ns;
     uint32_t challenged_tick;
     uint8_t probes, probe_backoff;
     uint8_t timeouts, rto_backoff;

@@ -1,16 +1,15 @@
 /* Path MTU discovery (RFC 1191, 8201), and finding paths that drop large frames silently (RFC 4821 7.7). */
 #include "conn.h"
 
-#define MTU_MIN_V4          576U
-#define MTU_MIN_V6          1280U
+#define IPV4_MTU_MIN        576U
 #define LOWERED_LIFE_S      600U
 #define BLACK_HOLE_TIMEOUTS 2U
 
 static uint32_t mss_for(const struct tcp_conn *conn, uint32_t mtu)
 {
     if (path_is_v6(&conn->path))
-        return MAX(mtu, MTU_MIN_V6) - IPV6_BYTES - conn->header_bytes;
-    return MAX(mtu, MTU_MIN_V4) - IPV4_BYTES - conn->header_bytes;
+        return MAX(mtu, IPV6_MTU_MIN) - IPV6_BYTES - conn->header_bytes;
+    return MAX(mtu, IPV4_MTU_MIN) - IPV4_BYTES - conn->header_bytes;
 }
 
 static void lower(struct tcp_conn *conn, uint32_t mss, enum mtu_state state)
@@ -37,7 +36,7 @@ void tcp_mtu_too_big(struct tcp_conn *conn, uint32_t mtu)
 
 void tcp_mtu_on_timeout(struct tcp_conn *conn)
 {
-    static const uint32_t common_mtus[] = {1500, MTU_MIN_V6, MTU_MIN_V4};
+    static const uint32_t common_mtus[] = {1500, IPV6_MTU_MIN, IPV4_MTU_MIN};
     uint32_t stuck_length = MIN(STAILQ_FIRST(&conn->board.all)->length, conn->snd.mss);
     bool is_confirmed = conn->snd.mtu_state == MTU_TRYING_FULL || conn->snd.mtu_state == MTU_LOWERED;
 

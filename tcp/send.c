@@ -242,10 +242,8 @@ uint8_t *tcp_segment_begin(struct tcp_conn *conn, uint32_t *room)
 /* The segment does not fit the path or the peer's window as it is. */
 static void send_when_possible(struct tcp_conn *conn)
 {
-    if (conn->snd.window == 0) {
+    if (conn->snd.window == 0)
         conn->snd.is_window_closed = true;
-        tcp_wake_by(conn, conn->stack->now_ns); /* to tell the owner, outside its own call */
-    }
     tcp_send_pending(conn);
     tcp_alarm_update(conn);
 }
@@ -304,9 +302,4 @@ uint64_t tcp_committed_bytes(const struct tcp_conn *conn)
 uint64_t tcp_acked_bytes(const struct tcp_conn *conn)
 {
     return conn->snd.acked_bytes;
-}
-
-bool tcp_peer_window_closed(const struct tcp_conn *conn)
-{
-    return conn->snd.is_window_closed;
 }

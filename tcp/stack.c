@@ -4,11 +4,8 @@
 
 #include "conn.h"
 
-#define DEFAULT_USER_TIMEOUT_NS    (30 * NS_PER_S)
-#define DEFAULT_CONNECT_TIMEOUT_NS (30 * NS_PER_S)
-#define DEFAULT_CONNECTIONS_MAX    131072U
-#define TRIM_CONNECTIONS           128U
-#define DEFAULT_HALF_OPEN_MAX      1024U
+#define TRIM_CONNECTIONS 128U
+#define TIMEOUT_MAX_NS   (NS_PER_S * 86400 * 365) /* keeps sums of times from overflowing */
 /* A jumbo frame that is cut for the smallest path makes about this many segments. */
 #define SENT_PER_FRAME 20U
 /* A frame needs a piece and at worst an island; the rest are for receipts. */
@@ -22,18 +19,24 @@ uint64_t tcp_keyed_hash(const struct tcp_stack *stack, const void *data, size_t 
     return hash;
 }
 
-static void fill_defaults(struct tcp_config *config)
+struct tcp_config tcp_default_config(void)
 {
-    if (!config->mtu)
-        config->mtu = RTE_ETHER_MTU;
-    if (!config->user_timeout_ns)
-        config->user_timeout_ns = DEFAULT_USER_TIMEOUT_NS;
-    if (!config->connect_timeout_ns)
-        config->connect_timeout_ns = DEFAULT_CONNECT_TIMEOUT_NS;
-    if (!config->connections_max)
-        config->connections_max = DEFAULT_CONNECTIONS_MAX;
-    if (!config->half_open_max)
-        config->half_open_max = DEFAULT_HALF_OPEN_MAX;
+    return (struct tcp_config){
+        .mtu = RTE_ETHER_MTU,
+        .congestion = TCP_CONGESTION_CUBIC,
+        .user_timeout_ns = 60 * NS_PER_S,
+        .keepalive_ns = 60 * NS_PER_S,
+        .connect_timeout_ns = 20 * NS_PER_S,
+        .connections_max = 1U << 19,
+        .half_open_max = 4096,
+    };
+}
+
+static void bound_timeouts(struct tcp_config *config)
+{
+    config->user_timeout_ns = MIN(config->user_timeout_ns, TIMEOUT_MAX_NS);
+    config->keepalive_ns = MIN(config->keepalive_ns, TIMEOUT_MAX_NS);
+    config->connect_timeout_ns = MIN(config->connect_timeout_ns, TIMEOUT_MAX_NS);
 }
 
 /* All of this is address space until it is used. */
@@ -73,7 +76,7 @@ struct tcp_stack *tcp_stack_create(const struct tcp_stack_params *params)
     stack->index = params->index;
     stack->config = *params->config;
     stack->starved_timer.fire = wake_starved;
-    fill_defaults(&stack->config);
+    bound_timeouts(&stack->config);
     for (size_t i = 0; i < ARRAY_COUNT(stack->hash_keys); i++)
         stack->hash_keys[i] = tcp_keyed_hash(stack, &i, sizeof(i)) | 1;
     STAILQ_INIT(&stack->touched);

@@ -20,9 +20,8 @@ static void place(struct timer_wheel *wheel, struct timer *timer)
     LIST_INSERT_HEAD(list, timer, link);
 }
 
-void timer_stop(struct timer_wheel *wheel, struct timer *timer)
+void timer_stop(struct timer *timer)
 {
-    (void)wheel;
     if (!timer_running(timer))
         return;
     LIST_REMOVE(timer, link);
@@ -31,7 +30,7 @@ void timer_stop(struct timer_wheel *wheel, struct timer *timer)
 
 void timer_start(struct timer_wheel *wheel, struct timer *timer, uint64_t deadline_ns)
 {
-    timer_stop(wheel, timer);
+    timer_stop(timer);
     timer->deadline_ns = deadline_ns;
     wheel->earliest_ns = MIN(wheel->earliest_ns, deadline_ns);
     place(wheel, timer);
@@ -69,7 +68,7 @@ static void expire(struct timer_wheel *wheel, struct timer_list *list, uint64_t 
     while (!LIST_EMPTY(&taken)) {
         struct timer *timer = LIST_FIRST(&taken);
 
-        timer_stop(wheel, timer);
+        timer_stop(timer);
         if (timer->deadline_ns <= now_ns && timer->deadline_ns >> WHEEL_TICK_BITS <= wheel->tick)
             timer->fire(timer);
         else

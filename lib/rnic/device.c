@@ -15,13 +15,7 @@
 struct rnic_config rnic_default_config(void)
 {
     return (struct rnic_config){
-        .tcp = {.mtu = 1500,
-                .congestion = TCP_CONGESTION_CUBIC,
-                .user_timeout_ns = 60 * NS_PER_S,
-                .keepalive_ns = 60 * NS_PER_S,
-                .connect_timeout_ns = 20 * NS_PER_S,
-                .connections_max = 1U << 19,
-                .half_open_max = 4096},
+        .tcp = tcp_default_config(),
         .limits = {.clients = 1024,
                    .channels = 8192,
                    .pds = 1U << 18,

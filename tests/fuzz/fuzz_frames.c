@@ -141,8 +141,9 @@ static void step(struct span *input, struct side sides[2])
 
 static void side_open(struct side *side, struct world *world, uint8_t options)
 {
-    struct tcp_config config = {.mtu = 1500, .keepalive_ns = NS_PER_S};
+    struct tcp_config config = tcp_default_config();
 
+    config.keepalive_ns = NS_PER_S;
     config.congestion = options % 4 % 3;
     config.ecn = options & 4;
     config.has_companion = options & 8;

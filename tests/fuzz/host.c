@@ -143,7 +143,6 @@ void host_open(struct host *host, struct world *world, struct tcp_config config)
         .finished = ignore,
         .closed = closed,
         .writable = ignore,
-        .window_changed = ignore,
         .arrived_ahead = arrived_ahead,
         .skipped = skipped,
     };

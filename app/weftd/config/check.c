@@ -1,8 +1,6 @@
 /* Rules that span several keys. */
 #include "key.h"
 
-#define IPV6_MTU_MIN 1280 /* RFC 8200 5 */
-
 static bool check_gateway(const struct tcp_config *tcp, const struct ip_addr *gateway,
                           struct config_error *error)
 {
@@ -21,7 +19,7 @@ bool config_check(const struct config *config, struct config_error *error)
 
     for (uint32_t i = 0; i < tcp->address_count; i++) {
         if (!ip_addr_is_v4(&tcp->addresses[i].addr) && tcp->mtu != 0 && tcp->mtu < IPV6_MTU_MIN)
-            return config_fail(error, "port.mtu: found %u, but IPv6 needs at least %d", tcp->mtu,
+            return config_fail(error, "port.mtu: found %u, but IPv6 needs at least %u", tcp->mtu,
                                IPV6_MTU_MIN);
     }
     return check_gateway(tcp, &tcp->gateway_v4, error) && check_gateway(tcp, &tcp->gateway_v6, error);

@@ -187,8 +187,8 @@ void pairing_apply_attributes(struct qp *qp)
 
 void pairing_stop_timers(struct qp *qp)
 {
-    timer_stop(qp_core(qp)->timers, &qp->pairing.redial_timer);
-    timer_stop(qp_core(qp)->timers, &qp->pairing.give_up_timer);
+    timer_stop(&qp->pairing.redial_timer);
+    timer_stop(&qp->pairing.give_up_timer);
 }
 
 void pairing_end(struct qp *qp)

@@ -185,7 +185,7 @@ static enum delivery wait_for_receive(struct segment *segment)
     stream->receive_waits++;
     stream->core->counters.receive_waits++;
     if (wait_ns == NEVER_NS)
-        timer_stop(stream->core->timers, &stream->wait_timer);
+        timer_stop(&stream->wait_timer);
     else
         core_start_timer(stream->core, &stream->wait_timer, wait_ns);
     return DELIVERY_WAITS;
@@ -205,7 +205,7 @@ static enum delivery find_receive(struct segment *segment)
     }
     scheduler_end_receive_wait(qp);
     stream->awaits_receive = stream->receive_overdue = false;
-    timer_stop(stream->core->timers, &stream->wait_timer);
+    timer_stop(&stream->wait_timer);
     return DELIVERY_DONE;
 }
 

@@ -32,8 +32,6 @@ static void part_from_qp(struct stream *stream)
 /* error is for an id that never saw the connection established. */
 static void disown(struct stream *stream, int error, enum stream_phase next)
 {
-    struct timer_wheel *timers = stream->core->timers;
-
     if (stream->phase < STREAM_RUNNING)
         stream->core->counters.startup_failures++;
     if (stream->id)
@@ -44,9 +42,9 @@ static void disown(struct stream *stream, int error, enum stream_phase next)
     errand_release(&stream->read_errand);
     errand_release(&stream->write_errand);
     startup_free(stream);
-    timer_stop(timers, &stream->phase_timer);
-    timer_stop(timers, &stream->wait_timer);
-    timer_stop(timers, &stream->retry_timer);
+    timer_stop(&stream->phase_timer);
+    timer_stop(&stream->wait_timer);
+    timer_stop(&stream->retry_timer);
     stream_set_phase(stream, next);
 }
 

@@ -17,7 +17,7 @@ void receive_drop_spill(struct stream *stream)
     stream->spill = NULL;
     stream->spilled = 0;
     if (!stream->awaits_receive)
-        timer_stop(stream->core->timers, &stream->wait_timer);
+        timer_stop(&stream->wait_timer);
 }
 
 static bool take_spill(struct stream *stream)

@@ -61,7 +61,7 @@ void startup_run(struct stream *stream, const struct mpa_terms *terms)
     stream->in_base = stream->startup->received;
     stream->ird = terms->ird;
     stream->ord = terms->ord;
-    timer_stop(stream->core->timers, &stream->phase_timer);
+    timer_stop(&stream->phase_timer);
     stream_set_phase(stream, STREAM_RUNNING);
     stream->core->counters.connections_started++;
     tcp_offer_ahead(stream->conn, terms->markers_in && stream->core->rnic->config.eager_placement);
@@ -124,7 +124,7 @@ void startup_on_heard(struct stream *stream)
     stream->heard = true;
     stream->held = false;
     if (!stream->qp->closing)
-        timer_stop(stream->core->timers, &stream->phase_timer);
+        timer_stop(&stream->phase_timer);
     scheduler_add(stream->qp);
 }
 

@@ -121,7 +121,6 @@ const struct tcp_callbacks stream_tcp_callbacks = {
     .finished = on_finished,
     .closed = on_closed,
     .writable = on_writable,
-    .window_changed = on_writable,
     .prefetch = on_prefetch,
     .arrived_ahead = ahead_on_arrived,
     .skipped = ahead_on_skipped,

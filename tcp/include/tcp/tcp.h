@@ -82,8 +82,6 @@ struct tcp_callbacks {
     void (*closed)(void *owner, int error);
     /* tcp_segment_begin() refused, and would now succeed. */
     void (*writable)(void *owner);
-    /* tcp_peer_window_closed() has changed. */
-    void (*window_changed)(void *owner);
 
     /*
      * After tcp_offer_ahead(): a whole segment has arrived beyond a hole, offset bytes into the stream.
@@ -108,6 +106,8 @@ struct tcp_stack_params {
     uint64_t now_ns;
 };
 
+/* All but the addresses and the secret. */
+struct tcp_config tcp_default_config(void);
 struct tcp_stack *tcp_stack_create(const struct tcp_stack_params *params);
 /* Frees what is left, without frames or callbacks. */
 void tcp_stack_destroy(struct tcp_stack *stack);
@@ -144,7 +144,6 @@ void tcp_endpoints(const struct tcp_conn *conn, struct ip_endpoint *local, struc
 void tcp_prefetch(const struct tcp_conn *conn);
 /* The ECN bits are ignored. */
 void tcp_set_traffic_class(struct tcp_conn *conn, uint8_t traffic_class);
-void tcp_set_user_timeout(struct tcp_conn *conn, uint64_t timeout_ns);
 
 /*
  * Room for the next segment's payload, or NULL when a window, the pacer or the frame budget forbids one; then
@@ -159,8 +158,6 @@ void tcp_drained(struct tcp_conn *conn, bool waiting);
 /* Stream offsets: the first payload byte is 0. Acknowledged bytes are current inside received() too. */
 uint64_t tcp_committed_bytes(const struct tcp_conn *conn);
 uint64_t tcp_acked_bytes(const struct tcp_conn *conn);
-/* The peer has closed its window on bytes that it has not acknowledged. */
-bool tcp_peer_window_closed(const struct tcp_conn *conn);
 
 /* Offers the held bytes again, from the next tcp_advance(), and reopens the window if they are all taken. */
 void tcp_resume(struct tcp_conn *conn);

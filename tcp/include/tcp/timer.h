@@ -17,7 +17,7 @@ struct timer {
 /* Starts or moves the timer. */
 void timer_start(struct timer_wheel *wheel, struct timer *timer, uint64_t deadline_ns);
 /* Harmless on a timer that is not running. */
-void timer_stop(struct timer_wheel *wheel, struct timer *timer);
+void timer_stop(struct timer *timer);
 
 static inline bool timer_running(const struct timer *timer)
 {

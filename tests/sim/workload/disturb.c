@@ -6,7 +6,6 @@
 #define OUTAGE_NS_MAX     (10 * NS_PER_S)
 #define PAUSE_NS_MAX      (5 * NS_PER_MS)
 #define FAMINE_NS_MAX     (50 * NS_PER_MS)
-#define IPV6_MTU_MIN      1280U
 #define GARBLING_LASTS_NS (20 * NS_PER_S)
 
 static void kill_program(struct program *program)

@@ -41,7 +41,8 @@ static void plan_config(struct random *random, struct rnic_config *config)
     config->receive_wait_ns = config->startup_timeout_ns = PATIENCE_NS;
     config->tcp.user_timeout_ns = config->tcp.connect_timeout_ns = PATIENCE_NS;
     config->tcp.keepalive_ns = RANDOM_PICK(random, 1, 30) * NS_PER_S;
-    config->tcp.mtu = RANDOM_PICK(random, 1280, 1500, 1500, 9000, random_between(random, 1280, 9000));
+    config->tcp.mtu =
+        RANDOM_PICK(random, IPV6_MTU_MIN, 1500, 1500, 9000, random_between(random, IPV6_MTU_MIN, 9000));
     config->tcp.congestion =
         RANDOM_PICK(random, TCP_CONGESTION_CUBIC, TCP_CONGESTION_BBR, TCP_CONGESTION_DCTCP);
     config->tcp.ecn = random_one_in(random, 2);

@@ -150,11 +150,6 @@ static void writable(void *context)
     note(context, 'W');
 }
 
-static void window_changed(void *context)
-{
-    note(context, 'Z');
-}
-
 static uint64_t arrived_ahead(void *context, uint64_t offset, struct span payload)
 {
     (void)context;
@@ -179,7 +174,10 @@ struct tcp_config host_config(uint8_t n)
         .mtu = 1500,
         .addresses = {{address("10.0.0.0"), 24}, {address("fd00::"), 64}},
         .address_count = 2,
+        .user_timeout_ns = 30 * S,
+        .connect_timeout_ns = 30 * S,
         .connections_max = 256,
+        .half_open_max = 256,
         .secret = {n},
     };
 
@@ -199,7 +197,6 @@ struct host *host_create(const struct tcp_config *config, uint32_t frames_budget
         .finished = finished,
         .closed = closed,
         .writable = writable,
-        .window_changed = window_changed,
         .arrived_ahead = arrived_ahead,
         .skipped = skipped,
     };

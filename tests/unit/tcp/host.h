@@ -40,8 +40,7 @@ struct owner {
     uint64_t sent, received, taken_ahead;
     bool is_connected, is_blocked, is_finished, is_closed;
     int error;
-    /* The latest callbacks: Connected, Received, Acked, Finished, closed (X), Writable, window (Z), Skipped.
-     */
+    /* The latest callbacks: Connected, Received, Acked, Finished, closed (X), Writable, Skipped. */
     char events[64];
 };
 

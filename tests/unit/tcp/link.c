@@ -122,7 +122,6 @@ struct link *link_create(struct link_params params)
         struct tcp_config config = host_config(side + 1);
 
         config.congestion = params.congestion;
-        config.mtu = params.mtu;
         config.first_sequence = UINT32_MAX - 100000;
         link->hosts[side] = host_create(&config, params.frames_budget, 0);
     }

@@ -13,7 +13,6 @@ struct link_params {
     uint32_t mark_bytes; /* a longer queue marks; 0 for never */
     uint32_t loss_ppm, reorder_ppm, duplicate_ppm;
     uint64_t reorder_ns;
-    uint16_t mtu;        /* of the hosts; 0 for 1500 */
     uint16_t frame_max;  /* longer IP packets vanish; 0 for no limit */
     bool strips_options; /* SACK and timestamps */
     bool is_down;

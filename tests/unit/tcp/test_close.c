@@ -147,7 +147,7 @@ Test(tcp_close, abort_acknowledges_what_was_taken_before_it_resets)
 
 Test(tcp_close, an_owner_may_abort_from_any_callback)
 {
-    for (const char *event = "RAZFW"; *event; event++, peer.port++) {
+    for (const char *event = "RAFW"; *event; event++, peer.port++) {
         peer_connects();
         weft_sends(20 * MSS);
         peer.owner->aborts_on = *event;
@@ -162,8 +162,8 @@ Test(tcp_close, an_owner_may_abort_from_any_callback)
 
 Test(tcp_close, a_silent_peer_is_gone_after_the_user_timeout)
 {
+    config.user_timeout_ns = 2 * S;
     peer_connects();
-    tcp_set_user_timeout(peer.owner->conn, 2 * S);
     weft_sends(100);
     peer_waits(2 * S - 1);
     expect_events("");

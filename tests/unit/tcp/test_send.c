@@ -76,15 +76,14 @@ Test(tcp_send, a_window_shut_over_data_is_probed_for_ever_without_harm)
     weft_sends(3 * MSS);
     peer_discards();
     peer_sends(.seq = 1, .ack = 501, .window = WINDOW_SHUT);
-    expect_events("AZ");
-    cr_assert(tcp_peer_window_closed(peer.owner->conn));
+    expect_events("A");
     for (int probe = 0; probe < 200; probe++) {
         cr_assert_leq(peer_waits_for_segment(), S);
         peer_expects(.seq = 500);
         peer_sends(.seq = 1, .ack = 501, .window = WINDOW_SHUT);
     }
     peer_sends(.seq = 1, .ack = 3001);
-    expect_events("AZ");
+    expect_events("A");
     cr_assert_geq(cwnd(), 10 * MSS);
     cr_assert_leq(tcp_conn_info(peer.owner->conn).rtt_ns, RTT);
     expect_eq(counter(retransmissions), 0);
@@ -109,8 +108,6 @@ Test(tcp_send, data_for_a_window_already_shut_waits_and_unanswered_probes_time_o
     peer_sends(.seq = 1, .ack = 1, .window = WINDOW_SHUT);
     weft_sends(10);
     peer_expects_nothing();
-    peer_waits(0);
-    expect_events("Z");
     peer_waits(30 * S);
     expect_eq(peer.owner->error, ETIMEDOUT);
 }

@@ -34,7 +34,7 @@ Test(tcp_wheel, timers_fire_at_the_first_advance_that_reaches_them)
         if (random() % 4)
             timer_start(&wheel, timer, now_ns + random_span());
         else
-            timer_stop(&wheel, timer);
+            timer_stop(timer);
         if (random() % 3)
             continue;
         now_ns =
@@ -53,7 +53,7 @@ Test(tcp_wheel, timers_fire_at_the_first_advance_that_reaches_them)
 static void stop_victim_and_restart(struct timer *timer)
 {
     count(timer);
-    timer_stop(&wheel, &CONTAINER_OF(timer, struct probe, timer)->victim->timer);
+    timer_stop(&CONTAINER_OF(timer, struct probe, timer)->victim->timer);
     timer_start(&wheel, timer, 0);
 }
 
