@@ -21,6 +21,7 @@ static void take_seats(struct rnic_client *client)
         struct seat *seat = &client->seats[i];
 
         *seat = (struct seat){.bell = (struct abi_doorbell *)client->arena + i, .client = client};
+        TAILQ_INIT(&seat->ready);
         TAILQ_INIT(&seat->srq_waiters);
         /* The core may be asleep. If it is not, this costs the client one needless wake-up. */
         atomic_store(&seat->bell->asleep, !client->rnic->config.never_sleep);

@@ -29,6 +29,9 @@ struct seat {
     _Alignas(CACHE_LINE_BYTES) TAILQ_ENTRY(seat) link;
     struct abi_doorbell *bell;
     struct rnic_client *client;
+    TAILQ_HEAD(, qp) ready;
+    TAILQ_ENTRY(seat) ready_link; /* among the core's, while it has a queue pair ready */
+    uint32_t spent_bytes;         /* of its quantum */
     uint32_t works_in_use;
     TAILQ_HEAD(, qp) srq_waiters;
 };

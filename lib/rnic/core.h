@@ -26,7 +26,7 @@ struct rnic_core {
     bool turn_was_busy;
 
     TAILQ_HEAD(, seat) seats; /* one for each client */
-    TAILQ_HEAD(, qp) ready;
+    TAILQ_HEAD(, seat) ready;
     struct watch watches[WATCH_SLOTS];
     uint32_t watch_count;
     uint64_t short_turns_until_ns;

@@ -7,7 +7,7 @@
 /* What a core sends between two looks at its port. It stays in the cache until a local receiver has placed
  * it. */
 #define TURN_BYTES (64U << 10)
-/* What one queue pair may send of that while others wait. */
+/* What one client may send of that while others wait. */
 #define QUANTUM_BYTES (16U << 10)
 /* A queue pair that had only this much to send is exchanging short messages, and waits out others' turns
  * twice: once to leave, and once to arrive. So for a while turns are one quantum long. */
@@ -50,6 +50,14 @@ static void leave_srq_waiters(struct qp *qp)
     qp->awaits_srq = false;
 }
 
+static void unschedule(struct rnic_core *core, struct qp *qp)
+{
+    qp->scheduled = false;
+    TAILQ_REMOVE(&qp->seat->ready, qp, ready_link);
+    if (TAILQ_EMPTY(&qp->seat->ready))
+        TAILQ_REMOVE(&core->ready, qp->seat, ready_link);
+}
+
 void scheduler_forget(struct qp *qp)
 {
     struct rnic_core *core = qp_core(qp);
@@ -58,8 +66,7 @@ void scheduler_forget(struct qp *qp)
         if (core->watches[slot].qp == qp)
             unwatch(core, slot);
     if (qp->scheduled)
-        TAILQ_REMOVE(&core->ready, qp, ready_link);
-    qp->scheduled = false;
+        unschedule(core, qp);
     leave_srq_waiters(qp);
 }
 
@@ -196,21 +203,41 @@ static uint32_t serve(struct qp *qp, uint32_t budget)
     return 0;
 }
 
+static struct qp *first_ready(const struct rnic_core *core)
+{
+    const struct seat *seat = TAILQ_FIRST(&core->ready);
+
+    return seat ? TAILQ_FIRST(&seat->ready) : NULL;
+}
+
+/* A client goes behind the others once it has had a quantum, over however many queue pairs. */
+static void charge(struct rnic_core *core, struct seat *seat, uint32_t cost)
+{
+    seat->spent_bytes += cost;
+    if (seat->spent_bytes < QUANTUM_BYTES)
+        return;
+    seat->spent_bytes = 0;
+    if (!TAILQ_EMPTY(&seat->ready)) {
+        TAILQ_REMOVE(&core->ready, seat, ready_link);
+        TAILQ_INSERT_TAIL(&core->ready, seat, ready_link);
+    }
+}
+
 void scheduler_run(struct rnic_core *core)
 {
     uint32_t budget = core->now_ns < core->short_turns_until_ns ? QUANTUM_BYTES : TURN_BYTES;
     struct qp *qp;
 
-    while (budget > 0 && (qp = TAILQ_FIRST(&core->ready))) {
-        TAILQ_REMOVE(&core->ready, qp, ready_link);
-        qp->scheduled = false;
-        const struct qp *next = TAILQ_FIRST(&core->ready);
+    while (budget > 0 && (qp = first_ready(core))) {
+        unschedule(core, qp);
+        const struct qp *next = first_ready(core);
         bool alone = !next;
         if (next && next->stream && next->stream->conn)
             tcp_prefetch(next->stream->conn);
         uint32_t cost = serve(qp, alone ? budget : QUANTUM_BYTES);
         if (!alone && qp->starved && cost > 0 && cost < SHORT_VISIT_BYTES)
             core->short_turns_until_ns = core->now_ns + SHORT_TURNS_NS;
+        charge(core, qp->seat, cost + VISIT_COST_BYTES);
         budget -= MIN(cost + VISIT_COST_BYTES, budget);
     }
 }

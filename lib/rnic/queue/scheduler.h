@@ -1,4 +1,4 @@
-/* Finds the queue pairs that have work, and gives them turns. */
+/* Finds the queue pairs that have work. Clients take turns, and so do the queue pairs of each. */
 #pragma once
 
 #include "queue/qp.h"
@@ -8,7 +8,9 @@ static inline void scheduler_add(struct qp *qp)
     if (qp->scheduled)
         return;
     qp->scheduled = true;
-    TAILQ_INSERT_TAIL(&qp_core(qp)->ready, qp, ready_link);
+    if (TAILQ_EMPTY(&qp->seat->ready))
+        TAILQ_INSERT_TAIL(&qp_core(qp)->ready, qp->seat, ready_link);
+    TAILQ_INSERT_TAIL(&qp->seat->ready, qp, ready_link);
 }
 
 /* Takes the queue pair off every list of its core. */

@@ -64,6 +64,23 @@ FAIRNESS_TEST(two_large_writes_advance_together)
     cr_assert_gt(placed_bytes(), BULK_BYTES * 1.8);
 }
 
+FAIRNESS_TEST(a_client_gains_nothing_by_having_many_queue_pairs)
+{
+    struct qp qps[32];
+    struct send write = endpoint_work(&near, &near, IBV_WR_RDMA_WRITE, BULK_BYTES);
+
+    for (size_t i = 0; i < ARRAY_COUNT(qps); i++) {
+        qp_open(&qps[i], near.client, &(struct qp_shape){1, 1, 0, &near.cq, &near.cq, NULL});
+        qp_connect_by_hand(&qps[i], &nodes[0]->station.address_v4, qps[i].number, 1);
+    }
+    settle();
+    for (size_t i = 0; i < ARRAY_COUNT(qps); i++)
+        qp_post_send(&qps[i], &write);
+    endpoint_post(&second[0], &second[1], IBV_WR_RDMA_WRITE, BULK_BYTES);
+    expect_completion(&second[0], IBV_WC_SUCCESS);
+    cr_assert_lt(placed_bytes(), BULK_BYTES * 2.5);
+}
+
 FAIRNESS_TEST(sends_that_wait_for_receives_hold_up_no_one_else)
 {
     for (int i = 0; i < 4; i++)
