@@ -18,30 +18,39 @@ _Static_assert(sizeof(struct block) <= RECORD_BYTES, "a block is a record");
 
 static struct range_tree blocks;
 
-/* Private memory is the last resort: it works like any other. The range is empty if there is no memory. */
-static struct range map_block(struct block *block, size_t size)
+static bool adopt(struct store *store, struct range range)
 {
-    struct range range = range_at(0, round_up(size, HUGE_PAGE_BYTES));
-    const struct store *store = &block->huge;
-
-    if (size >= HUGE_PAGE_BYTES && store_map_huge(&block->huge, range.end)) {
-        range = range_at(store->base, range.end);
-    } else {
-        range = range_at(system_allocate(size), round_up(size, page_bytes()));
-        if (!range.start)
-            return (struct range){0};
-        store = store_common(range);
-    }
     pages_forget_unmapped(range);
-    if (store && pages_adopt(store, range)) {
-        if (store != &block->huge && !store_map(store, range))
-            pages_forget_unmapped(range);
-    } else if (store == &block->huge) {
-        system_unmap(range);
-        close(store->fd);
-        return (struct range){0};
-    }
-    return range;
+    return store && extents_are_trusted() && extent_adopt(store, range, true);
+}
+
+static bool map_huge_pages(struct block *block, size_t size)
+{
+    size_t bytes = round_up(size, HUGE_PAGE_BYTES);
+
+    if (size < HUGE_PAGE_BYTES || !store_map_huge(&block->huge, bytes))
+        return false;
+    block->node.range = range_at(block->huge.base, bytes);
+    if (adopt(&block->huge, block->node.range))
+        return true;
+    system_unmap(block->node.range);
+    close(block->huge.fd);
+    return false;
+}
+
+/* Private memory is the last resort: it works like any other. */
+static bool map_small_pages(struct block *block, size_t size)
+{
+    struct range range = range_at(system_allocate(size), round_up(size, page_bytes()));
+
+    if (!range.start)
+        return false;
+    block->huge.fd = -1;
+    block->node.range = range;
+    struct store *store = store_find_free(range.start);
+    if (adopt(store, range) && !store_map(store, range))
+        pages_forget_unmapped(range);
+    return true;
 }
 
 EXPORTED void *weft_alloc(size_t size)
@@ -50,14 +59,11 @@ EXPORTED void *weft_alloc(size_t size)
 
     guard_lock();
     struct block *block = size && size <= PTRDIFF_MAX ? record_get() : NULL;
-    if (block) {
-        block->huge.fd = -1;
-        block->node.range = map_block(block, size);
+    if (block && (map_huge_pages(block, size) || map_small_pages(block, size))) {
+        range_tree_insert(&blocks, &block->node);
         memory = pointer_to(block->node.range.start);
-        if (memory)
-            range_tree_insert(&blocks, &block->node);
-        else
-            record_put(block);
+    } else if (block) {
+        record_put(block);
     }
     guard_unlock();
     if (!memory)

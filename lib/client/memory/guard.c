@@ -4,11 +4,13 @@
 #include <pthread.h>
 #include <sched.h>
 
+#include "growth.h"
 #include "helper.h"
 #include "keys.h"
 #include "pages.h"
 #include "process.h"
 #include "region.h"
+#include "snapshot.h"
 #include "userfault.h"
 
 /* More than the threads of a process can plausibly unmap during one fork. */
@@ -60,13 +62,36 @@ static void await_progress(void)
 
 static void account_for(const struct unmapping *unmapping)
 {
-    regions_revoke(unmapping->range, regions_serial());
+    struct range range = unmapping->range;
+
+    regions_revoke(range, regions_serial());
     if (unmapping->moved_to) {
-        pages_follow(unmapping->range, unmapping->moved_to);
-        userfault_unwatch(range_at(unmapping->moved_to, range_bytes(unmapping->range)));
+        pages_follow(range, unmapping->moved_to);
+        userfault_unwatch(range_at(unmapping->moved_to, range_bytes(range)));
     } else {
-        pages_forget_unmapped(unmapping->range);
+        pages_forget_unmapped(range);
     }
+}
+
+static bool deferred_move_starts_at(uintptr_t address)
+{
+    for (uint32_t i = 0; i < forking.deferred_count; i++)
+        if (forking.deferred[i].moved_to == address)
+            return true;
+    return false;
+}
+
+static void take_event(const struct unmapping *unmapping)
+{
+    uintptr_t moved_end = unmapping->moved_to + range_bytes(unmapping->range);
+
+    /* A move's thread waits on, until the event for the addresses that it left has been read too. */
+    if (unmapping->moved_to && !deferred_move_starts_at(moved_end))
+        growth_blank(moved_end);
+    if (forking.under_way)
+        forking.deferred[forking.deferred_count++] = *unmapping;
+    else
+        account_for(unmapping);
 }
 
 /* Reading an event lets its thread go on and reuse the addresses, so all access is stopped first. */
@@ -81,12 +106,10 @@ static void catch_up(void)
     do {
         if (forking.deferred_count == DEFERRED_MAX)
             await_progress();
-        else if (!userfault_read(&unmapping))
-            sched_yield();
-        else if (forking.under_way)
-            forking.deferred[forking.deferred_count++] = unmapping;
+        else if (userfault_read(&unmapping))
+            take_event(&unmapping);
         else
-            account_for(&unmapping);
+            sched_yield();
     } while (userfault_unmapping_pending());
     if (paused)
         regions_resume();
@@ -183,7 +206,7 @@ static bool prepare_change(struct change *change, enum change_kind kind)
         return true;
     regions_detach(range);
     pages_unshare(range);
-    if (range_tree_first(pages_shared(), range))
+    if (range_tree_first(extents(), range))
         return false;
     userfault_unwatch(range);
     return true;
@@ -237,7 +260,7 @@ void memory_fork_prepare(void)
         await_progress();
     catch_up();
     forking.paused = regions_pause();
-    pages_fork_prepare();
+    snapshot_take();
     forking.under_way = true;
     guard_unlock();
 }
@@ -245,7 +268,7 @@ void memory_fork_prepare(void)
 void memory_fork_parent(void)
 {
     acquire();
-    pages_fork_parent();
+    snapshot_discard();
     for (uint32_t i = 0; i < forking.deferred_count; i++)
         account_for(&forking.deferred[i]);
     keys_suspend(false);
@@ -270,5 +293,5 @@ void memory_fork_child(void)
     helper_fork_child();
     userfault_close();
     regions_fork_child();
-    pages_fork_child();
+    snapshot_enter();
 }

@@ -195,7 +195,7 @@ static bool has_shared_pages(struct range range)
 {
     if (!guard_lock_if_used())
         return false;
-    bool found = range_tree_first(pages_shared(), range);
+    bool found = range_tree_first(extents(), range);
     guard_unlock();
     return found;
 }

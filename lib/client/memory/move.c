@@ -113,12 +113,11 @@ bool move_out(const struct store *store, const struct mapping *piece, uintptr_t 
 
 bool home_enter(const struct mapping *piece, uintptr_t home)
 {
-    size_t bytes = range_bytes(piece->range);
+    struct range full = range_at(home, range_bytes(piece->range));
 
-    if (syscall(SYS_mprotect, home, bytes, piece->protection) == 0 &&
-        system_remap(range_at(home, bytes), MREMAP_FIXED, piece->range.start))
+    if (system_protect(full, piece->protection) && system_remap(full, MREMAP_FIXED, piece->range.start))
         return true;
-    syscall(SYS_mprotect, home, bytes, PROT_READ | PROT_WRITE);
+    system_protect(full, PROT_READ | PROT_WRITE);
     return false;
 }
 

@@ -52,7 +52,7 @@ void regions_resume(void)
 
 bool regions_touch(struct range range)
 {
-    return range_tree_first(&regions_by_pages, range) || range_tree_first(pages_shared(), range);
+    return range_tree_first(&regions_by_pages, range) || range_tree_first(extents(), range);
 }
 
 uint64_t regions_serial(void)
@@ -89,7 +89,7 @@ void regions_detach(struct range range)
 
 void regions_rewatch(struct range range)
 {
-    const struct range_tree *trees[] = {&regions_by_watch, pages_shared()};
+    const struct range_tree *trees[] = {&regions_by_watch, extents()};
 
     for (size_t i = 0; i < ARRAY_COUNT(trees); i++) {
         struct range rest = range;
@@ -102,7 +102,7 @@ void regions_rewatch(struct range range)
 
 static void unwatch_unshared(struct range range)
 {
-    for (struct range gap; range_tree_take_gap(pages_shared(), &range, &gap);)
+    for (struct range gap; range_tree_take_gap(extents(), &range, &gap);)
         userfault_unwatch(gap);
 }
 

@@ -1,12 +1,20 @@
 #include "store.h"
 
 #include <linux/memfd.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
-#define COMMON_BYTES (UINT64_C(1) << 48)
+/*
+ * A store's first page goes a quarter of the way into its span, and others may join it in the first half.
+ * The second half, 128 TiB, is there to be grown into.
+ */
+#define SPAN_BYTES (UINT64_C(1) << 48)
+#define STORES_MAX (INT64_MAX / SPAN_BYTES)
 
-static struct store common = {.fd = -1};
+static struct store sparse = {.fd = -1}; /* the whole file */
+static struct store stores[STORES_MAX];
+static size_t next_store;
 
 static bool store_open(struct store *store, unsigned flags, uint64_t bytes)
 {
@@ -24,22 +32,30 @@ static bool store_open(struct store *store, unsigned flags, uint64_t bytes)
         close(fd);
         return false;
     }
-    *store =
-        (struct store){.fd = fd, .device = status.st_dev, .inode = status.st_ino, .page_bytes = page_bytes()};
+    *store = (struct store){.fd = fd,
+                            .device = status.st_dev,
+                            .inode = status.st_ino,
+                            .page_bytes = page_bytes(),
+                            .span = {0, bytes}};
     return true;
 }
 
-const struct store *store_common(struct range range)
+struct store *store_find_free(uintptr_t address)
 {
-    return range.end <= COMMON_BYTES && (common.fd >= 0 || store_open(&common, 0, COMMON_BYTES)) ? &common
-                                                                                                 : NULL;
-}
+    if (sparse.fd < 0 && !store_open(&sparse, 0, STORES_MAX * SPAN_BYTES))
+        return NULL;
+    for (size_t tried = 0; tried < STORES_MAX; tried++) {
+        size_t index = next_store++ % STORES_MAX;
+        struct store *store = &stores[index];
 
-void store_close_common(void)
-{
-    if (common.fd >= 0)
-        close(common.fd);
-    common.fd = -1;
+        if (store->holders > 0)
+            continue;
+        *store = sparse;
+        store->span = range_at(index * SPAN_BYTES, SPAN_BYTES);
+        store->base = address - (store->span.start + SPAN_BYTES / 4);
+        return store;
+    }
+    return NULL;
 }
 
 bool store_map_huge(struct store *store, size_t bytes)
@@ -58,10 +74,49 @@ bool store_map_huge(struct store *store, size_t bytes)
     return true;
 }
 
+void store_hold(struct store *store)
+{
+    store->holders++;
+}
+
+void store_release(struct store *store)
+{
+    if (--store->holders == 0)
+        store_erase(store, range_at(store->base + store->span.start, range_bytes(store->span)));
+}
+
+void stores_fork_child(void)
+{
+    if (sparse.fd >= 0)
+        close(sparse.fd);
+    sparse.fd = -1;
+    memset(stores, 0, MIN(next_store, STORES_MAX) * sizeof(*stores));
+    next_store = 0;
+}
+
+bool store_has_room_for(const struct store *store, struct range range)
+{
+    struct range room = range_at(store->span.start, SPAN_BYTES / 2);
+
+    return store->fd == sparse.fd && range_holds(room, range.start - store->base) &&
+           range_holds(room, range.end - store->base);
+}
+
+static bool shows_file_of(const struct store *store, const struct mapping *piece)
+{
+    return piece->shared && piece->device == store->device && piece->inode == store->inode;
+}
+
+struct store *store_shown_by(const struct mapping *piece)
+{
+    uint64_t index = piece->file_offset / SPAN_BYTES;
+
+    return index < MIN(next_store, STORES_MAX) && shows_file_of(&sparse, piece) ? &stores[index] : NULL;
+}
+
 bool store_backs(const struct store *store, const struct mapping *piece, uintptr_t origin)
 {
-    return piece->shared && piece->device == store->device && piece->inode == store->inode &&
-           piece->file_offset == origin - store->base;
+    return shows_file_of(store, piece) && piece->file_offset == origin - store->base;
 }
 
 /* Direct calls, since a sanitizer would object to the red zones on the pages. */
@@ -93,9 +148,8 @@ bool store_map(const struct store *store, struct range range)
     if (!system_map(range, MAP_SHARED | MAP_FIXED, store->fd, range.start - store->base))
         return false;
     /*
-     * A fence: grown by mremap(), the mapping would show a neighbour's pages. The kernel will not grow a
-     * range that spans two mappings, and realloc() then copies. This harmless advice makes the first page
-     * one.
+     * A fence, so that realloc() copies the block to private memory: the kernel will not grow a range that
+     * spans two mappings, and this harmless advice makes the first page one.
      */
     system_advise(range_at(range.start, page_bytes()), MADV_RANDOM);
     return true;

@@ -1,29 +1,42 @@
-/* A memfd that holds shared pages. The page for an address is at that address, less base. */
+/*
+ * Where shared pages are kept: a stretch of a memfd, in which the page for an address is at that address,
+ * less base.
+ *
+ * mremap() can grow a shared mapping without passing any hook, and the new part shows whatever comes next in
+ * the file. So each run of pages has a store to itself, further from the next than any mapping can grow.
+ */
 #pragma once
 
 #include "mappings.h"
 
 struct store {
     int fd;
+    uint32_t holders;
     dev_t device;
     ino_t inode;
     uintptr_t base;
     size_t page_bytes;
+    struct range span; /* of the file */
 };
 
 #define HUGE_PAGE_BYTES ((size_t)2 << 20)
 
-/*
- * The process's one sparse store, as large as the address space, so that the pages of any region lie together
- * in it. NULL if it cannot be made, or does not reach as far as range.
+/* An empty store in the process's one sparse memfd, for pages near address, or NULL. Free until it is held.
  */
-const struct store *store_common(struct range range);
-void store_close_common(void);
-/* Maps new huge pages, in a store of their own. False if there are too few. */
+struct store *store_find_free(uintptr_t address);
+/* Maps new huge pages, in a memfd of their own. False if there are too few. */
 bool store_map_huge(struct store *store, size_t bytes);
+void store_hold(struct store *store);
+/* Pages are freed with the last holder. Until then, a mapping that is left may grow back over them. */
+void store_release(struct store *store);
+void stores_fork_child(void);
 
+bool store_has_room_for(const struct store *store, struct range range);
+/* The store in the sparse memfd that piece shows, or NULL. */
+struct store *store_shown_by(const struct mapping *piece);
 /* Whether piece shows the pages that the store keeps for the addresses from origin on. */
 bool store_backs(const struct store *store, const struct mapping *piece, uintptr_t origin);
+
 bool store_write(const struct store *store, struct range range);
 bool store_read(const struct store *store, struct range range, uintptr_t to);
 /* Replaces whatever is mapped at range, in one step. */

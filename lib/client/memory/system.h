@@ -97,6 +97,11 @@ static inline void system_unmap(struct range range)
     syscall(SYS_munmap, range.start, range_bytes(range));
 }
 
+static inline bool system_protect(struct range range, int protection)
+{
+    return syscall(SYS_mprotect, range.start, range_bytes(range), protection) == 0;
+}
+
 static inline bool system_advise(struct range range, int advice)
 {
     return syscall(SYS_madvise, range.start, range_bytes(range), advice) == 0;

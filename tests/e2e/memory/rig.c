@@ -202,12 +202,17 @@ size_t count_mappings(void)
     return scan_mappings(NULL);
 }
 
-size_t status_kib(const char *field)
+size_t status_kib_of(pid_t pid, const char *field)
 {
-    const char *line = strstr(read_text("/proc/self/status"), field);
+    const char *line = strstr(read_text(text("/proc/%d/status", pid)), field);
 
     must(line != NULL);
     return strtoul(line + strlen(field) + 1, NULL, 10);
+}
+
+size_t status_kib(const char *field)
+{
+    return status_kib_of(getpid(), field);
 }
 
 void await_child(pid_t child)

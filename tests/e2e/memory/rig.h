@@ -67,7 +67,8 @@ void check_carries_data(const struct ibv_mr *region);
 
 bool is_shared(const void *address);
 size_t count_mappings(void);
-size_t status_kib(const char *field); /* of /proc/self/status */
+size_t status_kib_of(pid_t pid, const char *field); /* from /proc/PID/status */
+size_t status_kib(const char *field);
 /* Runs function in a forked child, which must succeed. */
 void in_child(void (*function)(void *), void *argument);
 void await_child(pid_t child);

@@ -100,6 +100,43 @@ SCENARIO(fork, half_a_region_is_replaced_before_the_fork, EVERY_SETTING)
     check_halves(pages);
 }
 
+/* Of eight pages, the third is read-only and the sixth is a hole. */
+static void check_split_pages(void *argument)
+{
+    uint8_t *pages = argument;
+
+    pattern_check(pages, 5 * PAGE, 1);
+    must(madvise(pages + 2 * PAGE, PAGE, MADV_POPULATE_WRITE) != 0);
+    must(msync(pages + 5 * PAGE, PAGE, MS_ASYNC) != 0 && errno == ENOMEM);
+    must(all_bytes_are(pages + 6 * PAGE, 2 * PAGE, 7));
+}
+
+static void scribble_on_split_pages(void *argument)
+{
+    uint8_t *pages = argument;
+
+    check_split_pages(pages);
+    must(mprotect(pages + 2 * PAGE, PAGE, PROT_READ | PROT_WRITE) == 0, "%m");
+    memset(pages, 8, 5 * PAGE);
+    memset(pages + 6 * PAGE, 8, 2 * PAGE);
+}
+
+SCENARIO(fork, each_piece_of_a_split_mapping_is_copied_with_its_protection, EVERY_SETTING)
+{
+    uint8_t *pages = memset(map_pages(8 * PAGE), 7, 8 * PAGE);
+    struct ibv_mr *region = enrol(pages, 8 * PAGE);
+
+    peer_writes(region, 0, 5 * PAGE, 1);
+    must(mprotect(pages + 2 * PAGE, PAGE, PROT_READ) == 0 && mlock(pages + 4 * PAGE, PAGE) == 0 &&
+             munmap(pages + 5 * PAGE, PAGE) == 0,
+         "%m");
+    in_child(scribble_on_split_pages, pages);
+    check_split_pages(pages);
+    must(is_shared(pages + 2 * PAGE) == rig.moves && is_shared(pages + 7 * PAGE) == rig.moves);
+    withdraw(region);
+    check_split_pages(pages);
+}
+
 static void check_advice_was_taken(void *pages)
 {
     must(msync(pages, PAGE, MS_ASYNC) != 0 && errno == ENOMEM);

@@ -208,3 +208,54 @@ SCENARIO(kinds, a_freed_block_is_out_of_reach_and_comes_back_zeroed, EVERY_SETTI
     withdraw(region);
     must(all_bytes_are(block, 4 * PAGE, 0));
 }
+
+#define HUGE_PAGE (2 * MIB)
+
+static long free_huge_pages(void)
+{
+    const char *directory = "/sys/kernel/mm/hugepages/hugepages-2048kB";
+
+    if (access(directory, F_OK) != 0)
+        return 0;
+    return strtol(read_text(text("%s/free_hugepages", directory)), NULL, 10) -
+           strtol(read_text(text("%s/resv_hugepages", directory)), NULL, 10);
+}
+
+static void check_and_overwrite(void *block)
+{
+    pattern_check(block, 3 * MIB, 3);
+    memset(block, 7, 3 * MIB);
+}
+
+static void use_huge_block(void)
+{
+    uint8_t *block = weft_alloc(3 * MIB);
+
+    must(block && (uintptr_t)block % HUGE_PAGE == 0 && all_bytes_are(block, 3 * MIB, 0));
+    must(status_kib("HugetlbPages") == 2 * HUGE_PAGE / 1024);
+    struct ibv_mr *across = enrol(block + HUGE_PAGE - 5000, 10000);
+    struct ibv_mr *second = enrol(block + HUGE_PAGE + 5000, MIB / 2);
+    int64_t indirect = daemon_status(rig.weftd, "placed_indirect_bytes");
+    peer_writes(across, 0, across->length, 1);
+    peer_writes(second, 0, second->length, 2);
+    must(daemon_status(rig.weftd, "placed_indirect_bytes") == indirect);
+    check_carries_data(across);
+    withdraw(second);
+
+    pattern_fill(block, 3 * MIB, 3);
+    in_child(check_and_overwrite, block);
+    pattern_check(block, 3 * MIB, 3);
+
+    must(status_kib_of(rig.weftd->process->pid, "HugetlbPages") > 0);
+    weft_free(block);
+    must(status_kib_of(rig.weftd->process->pid, "HugetlbPages") == 0);
+    peer_is_refused(across, 0, PAGE);
+    withdraw(across);
+}
+
+Test(kinds, weft_alloc_uses_huge_pages_and_gives_them_back)
+{
+    if (free_huge_pages() < 8) /* other tests may take some meanwhile */
+        cr_skip_test("needs eight free 2 MiB huge pages: see vm.nr_hugepages");
+    run_scenario(use_huge_block, EVERY_SETTING);
+}

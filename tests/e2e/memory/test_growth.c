@@ -1,0 +1,183 @@
+/* Shared pages whose mapping is grown past every hook stay apart from all other memory. */
+#include <malloc.h>
+
+#include <weft.h>
+
+#include "rig.h"
+
+#define LENGTH (8 * PAGE)
+
+static uint8_t *remap_unseen(void *address, size_t length, size_t new_length, int flags)
+{
+    long result = syscall(SYS_mremap, address, length, new_length, flags);
+
+    must(result != -1, "%m");
+    return (uint8_t *)result;
+}
+
+/* Once a registration has returned, the library has dealt with every earlier unmapping. */
+static void let_watcher_finish(void)
+{
+    withdraw(enrol(NULL, 0));
+}
+
+struct bytes {
+    uint8_t *start;
+    size_t length;
+};
+
+static void overwrite_sevens(void *argument)
+{
+    const struct bytes *bytes = argument;
+
+    must(all_bytes_are(bytes->start, bytes->length, 7));
+    memset(bytes->start, 8, bytes->length);
+}
+
+static void check_sevens_are_private(uint8_t *start, size_t length)
+{
+    in_child(overwrite_sevens, &(struct bytes){start, length});
+    must(all_bytes_are(start, length, 7));
+}
+
+SCENARIO(growth, realloc_down_to_one_page_and_up_again_spares_the_neighbours, EVERY_SETTING)
+{
+    struct ibv_mr *regions[4];
+
+    mallopt(M_MMAP_THRESHOLD, 128 << 10);
+    for (size_t i = 0; i < 4; i++) {
+        regions[i] = enrol(malloc(MIB), MIB);
+        peer_writes(regions[i], 0, MIB, i);
+    }
+    uint8_t *block = realloc(realloc(regions[3]->addr, 100), 4 * MIB);
+    pattern_check(block, 100, 3);
+    memset(block, 7, 4 * MIB);
+    for (size_t i = 0; i < 3; i++)
+        pattern_check(regions[i]->addr, MIB, i);
+    check_sevens_are_private(block, 4 * MIB);
+    for (size_t i = 0; i < 4; i++)
+        withdraw(regions[i]);
+    must(all_bytes_are(block, 4 * MIB, 7));
+}
+
+SCENARIO(growth, a_block_that_grows_straight_back_keeps_what_is_written_to_it, MOVING)
+{
+    mallopt(M_MMAP_THRESHOLD, 128 << 10);
+    for (unsigned round = 0; round < 50; round++) {
+        uint8_t *block = malloc(MIB);
+        struct ibv_mr *region = enrol(block, MIB);
+
+        block = realloc(block, 100);
+        usleep(round * 4);
+        block = memset(realloc(block, MIB), 7, MIB);
+        withdraw(region);
+        must(all_bytes_are(block, MIB, 7), "round %u", round);
+        free(block);
+    }
+}
+
+SCENARIO(growth, what_a_move_adds_is_blank_and_private, WATCHING)
+{
+    for (int joined = 0; joined < 2; joined++) {
+        uint8_t *pages = map_pages(PAGE + LENGTH);
+        struct ibv_mr *region = enrol(pages, joined ? 2 * PAGE : PAGE);
+        struct ibv_mr *neighbour = enrol(pages + PAGE, LENGTH);
+
+        peer_writes(neighbour, 0, LENGTH, 1);
+        memset(pages, 7, PAGE);
+        uint8_t *grown = remap_unseen(pages, PAGE, LENGTH, MREMAP_MAYMOVE);
+        must(all_bytes_are(grown + PAGE, LENGTH - PAGE, 0) && !is_shared(grown + PAGE));
+        memset(grown + PAGE, 7, LENGTH - PAGE);
+        withdraw(region);
+        check_sevens_are_private(grown, LENGTH);
+        pattern_check(neighbour->addr, LENGTH, 1);
+    }
+}
+
+/* A registered page that has grown to LENGTH where it was, and is full of sevens. */
+static struct ibv_mr *grow_in_place(void)
+{
+    uint8_t *pages = map_pages(LENGTH);
+    struct ibv_mr *region = enrol(pages, PAGE);
+
+    must(munmap(pages + PAGE, LENGTH - PAGE) == 0);
+    memset(remap_unseen(pages, PAGE, LENGTH, 0), 7, LENGTH);
+    return region;
+}
+
+SCENARIO(growth, a_child_gets_its_own_copy_of_growth_in_place, MOVING)
+{
+    check_sevens_are_private(grow_in_place()->addr, LENGTH);
+}
+
+SCENARIO(growth, growth_in_place_outlives_its_region, MOVING)
+{
+    struct ibv_mr *region = grow_in_place();
+    uint8_t *pages = region->addr;
+
+    withdraw(region);
+    check_sevens_are_private(pages, LENGTH);
+    region = enrol(pages, LENGTH);
+    check_carries_data(region);
+    withdraw(region);
+    must(!is_shared(pages + PAGE));
+}
+
+SCENARIO(growth, growth_in_place_outlives_the_page_that_it_grew_from, MOVING)
+{
+    uint8_t *pages = grow_in_place()->addr;
+
+    unmap_unseen(pages, 2 * PAGE);
+    let_watcher_finish();
+    check_sevens_are_private(pages + 2 * PAGE, LENGTH - 2 * PAGE);
+}
+
+SCENARIO(growth, growth_in_place_can_then_be_moved, MOVING)
+{
+    struct ibv_mr *region = grow_in_place();
+    uint8_t *moved = remap_unseen(region->addr, LENGTH, 2 * LENGTH, MREMAP_MAYMOVE);
+
+    withdraw(region);
+    must(!is_shared(moved + PAGE) && all_bytes_are(moved + LENGTH, LENGTH, 0));
+    check_sevens_are_private(moved, LENGTH);
+}
+
+SCENARIO(growth, even_an_unwatched_block_reaches_no_other, EVERY_SETTING)
+{
+    uint8_t *blocks[8];
+
+    for (size_t i = 0; i < 8; i++)
+        blocks[i] = memset(weft_alloc(PAGE), 7, PAGE);
+    for (size_t i = 0; i < 8; i++)
+        must(all_bytes_are(remap_unseen(blocks[i], PAGE, MIB, MREMAP_MAYMOVE) + PAGE, MIB - PAGE, 0));
+}
+
+SCENARIO(growth, a_region_that_extends_another_is_wholly_direct, MOVING)
+{
+    uint8_t *pages = map_pages(3 * LENGTH);
+
+    enrol(pages + LENGTH, LENGTH);
+    int64_t indirect = daemon_status(rig.weftd, "placed_indirect_bytes");
+    peer_writes(enrol(pages, 3 * LENGTH), 0, 3 * LENGTH, 1);
+    must(daemon_status(rig.weftd, "placed_indirect_bytes") == indirect);
+}
+
+/* The kernel counts what a memfd holds, whether it is mapped or not. */
+static bool stores_are_empty(void)
+{
+    const char *blocks =
+        shell(NULL, "find /proc/%d/fd -lname '*weft-pages*' -exec stat -Lc %%b {} +", getpid());
+
+    return strcmp(blocks, "0\n") == 0;
+}
+
+SCENARIO(growth, no_page_is_left_in_a_store, PRIVILEGED)
+{
+    struct ibv_mr *region = grow_in_place();
+
+    withdraw(rig.peer_buffer);
+    must(!stores_are_empty());
+    unmap_unseen(region->addr, LENGTH);
+    withdraw(region);
+    must(stores_are_empty());
+}
