@@ -183,6 +183,23 @@ Test(tcp_receive, an_owner_may_take_segments_ahead_of_their_turn)
     expect_eq(peer.owner->taken_ahead, 200);
 }
 
+Test(tcp_receive, segments_taken_ahead_leave_room_to_hold_frames)
+{
+    uint32_t seq = 2;
+
+    frames_budget = 64;
+    peer_connects();
+    tcp_offer_ahead(peer.owner->conn, true);
+    for (; gauge(frames_held) == 0; seq++) {
+        cr_assert_eq(counter(frames_shed), 0, "receipts took all the room, at byte %u", seq);
+        peer_sends(.seq = seq, .ack = 1, .length = 1);
+        peer_discards();
+    }
+    peer_sends(.seq = 1, .ack = 1, .length = 1);
+    peer_expects(.seq = 1, .ack = seq);
+    expect_eq(peer.owner->taken_ahead, seq - 3);
+}
+
 static void weft_resumes(void)
 {
     peer.owner->take_limit = UINT64_MAX;
