@@ -2,6 +2,8 @@
 
 #include <sys/socket.h>
 
+#include <base/log.h>
+
 #define PATIENCE_S 30
 
 int admin_connect(struct admin *admin)

@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 
 #include <base/clock.h>
+#include <base/log.h>
 
 #include "command.h"
 #include "environment.h"

@@ -4,6 +4,9 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/signalfd.h>
+#include <sys/stat.h>
+
+#include <base/log.h>
 
 #include "admin.h"
 #include "command.h"

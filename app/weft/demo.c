@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 
 #include <base/clock.h>
+#include <base/log.h>
 
 #include "autostart.h"
 #include "command.h"

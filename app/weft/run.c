@@ -1,4 +1,8 @@
 /* weft run */
+#include <unistd.h>
+
+#include <base/log.h>
+
 #include "autostart.h"
 #include "command.h"
 #include "environment.h"

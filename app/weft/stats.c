@@ -1,5 +1,6 @@
 /* weft stats */
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "admin.h"
 #include "command.h"

@@ -9,7 +9,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include <abi/admin.h>
+#include <abi/socket.h>
 
 /* A daemon that was killed holds its lock until the kernel has taken its memory apart. */
 #define LOCK_TRIES    300

@@ -1,5 +1,6 @@
 /* weft doctor */
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "admin.h"
 #include "command.h"

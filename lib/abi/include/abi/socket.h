@@ -1,6 +1,7 @@
 /* Finding the daemon, and passing messages and descriptors. Errors are positive errno values. */
 #pragma once
 
+#include <errno.h>
 #include <stddef.h>
 #include <sys/types.h>
 
@@ -19,6 +20,8 @@ void abi_fds_close(struct abi_fds *fds);
 
 /* The socket of the user's own daemon, in a directory that only the user may enter. Creates nothing. */
 void abi_user_socket(char path[static ABI_SOCKET_PATH_BYTES]);
+/* Makes that directory, or logs why not. */
+bool abi_make_user_directory(const char *socket_path);
 
 /*
  * Connects to path. EPERM unless the daemon runs as this user, as root, or as the owner of a socket whose
