@@ -8,9 +8,12 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <base/clock.h>
 #include <base/log.h>
 
 #include "memory/memory.h"
+
+#define PATIENCE_S 1
 
 static struct link *_Atomic current;
 static pthread_mutex_t socket_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -19,12 +22,10 @@ static void fork_prepare(void)
 {
     object_fork_prepare();
     memory_fork_prepare();
-    pthread_mutex_lock(&socket_lock);
 }
 
 static void fork_parent(void)
 {
-    pthread_mutex_unlock(&socket_lock);
     memory_fork_parent();
     object_fork_parent();
 }
@@ -39,7 +40,7 @@ static void fork_child(void)
         for (uint32_t core = 0; core < link->device.core_count; core++)
             close(link->wake_fds[core]);
     }
-    pthread_mutex_unlock(&socket_lock);
+    socket_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER; /* its holder stayed in the parent */
     memory_fork_child();
     object_fork_child();
 }
@@ -157,6 +158,45 @@ void link_wake_core(struct link *link, uint32_t core)
     (void)syscall(SYS_write, link->wake_fds[core], &one, sizeof(one));
 }
 
+/* Needs the socket's lock. The daemon takes no request while the last one's reply is unread. */
+static void drop_owed_reply(struct link *link)
+{
+    struct abi_reply reply;
+
+    if (link->reply_owed)
+        (void)abi_receive(link->socket_fd, &reply, sizeof(reply), NULL);
+    link->reply_owed = false;
+}
+
+static bool owed_reply_comes_by(struct link *link, uint64_t deadline_ns)
+{
+    struct pollfd reply = {.fd = link->socket_fd, .events = POLLIN};
+
+    for (uint64_t now_ns; link->reply_owed && (now_ns = clock_now_ns()) < deadline_ns;)
+        if (poll(&reply, 1, (int)((deadline_ns - now_ns) / NS_PER_MS) + 1) > 0)
+            drop_owed_reply(link);
+    return !link->reply_owed;
+}
+
+bool link_is_responsive(void)
+{
+    const struct abi_request harmless = {.version = ABI_VERSION, .op = ABI_QUERY_PORT};
+    uint64_t deadline_ns = clock_now_ns() + PATIENCE_S * NS_PER_S;
+    struct link *link = current;
+    struct timespec lock_deadline;
+
+    clock_gettime(CLOCK_REALTIME, &lock_deadline);
+    lock_deadline.tv_sec += PATIENCE_S;
+    if (!link || link_health(link) != LINK_ALIVE ||
+        pthread_mutex_timedlock(&socket_lock, &lock_deadline) != 0)
+        return false;
+    if (owed_reply_comes_by(link, deadline_ns))
+        link->reply_owed = abi_send(link->socket_fd, &harmless, sizeof(harmless), NULL) == 0;
+    bool answered = owed_reply_comes_by(link, deadline_ns);
+    pthread_mutex_unlock(&socket_lock);
+    return answered;
+}
+
 static int exchange(struct link *link, struct abi_request *request, const struct abi_fds *passed,
                     struct abi_reply *reply, struct abi_fds *returned)
 {
@@ -167,6 +207,7 @@ static int exchange(struct link *link, struct abi_request *request, const struct
         return EIO;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     pthread_mutex_lock(&socket_lock);
+    drop_owed_reply(link);
     int error = abi_call(link->socket_fd, request, passed, reply, returned);
     pthread_mutex_unlock(&socket_lock);
     if (error == ECONNRESET && reply->error != ECONNRESET) {

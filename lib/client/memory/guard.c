@@ -26,8 +26,8 @@ static pthread_mutex_t watcher_start_lock = PTHREAD_MUTEX_INITIALIZER;
 static uint32_t changes_under_way;
 
 /*
- * fork() takes the link's lock and malloc's after our handler has run, and a thread that is stopped in
- * munmap() may hold malloc's. So the lock is free during a fork, and the watcher only notes what it reads.
+ * fork() takes malloc's lock after our handler has run, and a thread that is stopped in munmap() may hold it.
+ * So the module's lock is free during a fork, and the watcher only notes what it reads.
  */
 static struct {
     bool under_way;
@@ -94,19 +94,29 @@ static void take_event(const struct unmapping *unmapping)
         account_for(unmapping);
 }
 
+/* A fork goes ahead without the pause if the daemon is stopped, but an unmapping during the fork cannot. */
+static void pause_for_rest_of_fork(void)
+{
+    forking.paused = forking.paused || regions_pause();
+}
+
 /* Reading an event lets its thread go on and reuse the addresses, so all access is stopped first. */
 static void catch_up(void)
 {
     struct unmapping unmapping;
+    bool paused = false;
 
     if (!userfault_unmapping_pending())
         return;
     keys_suspend(true);
-    bool paused = !forking.under_way && regions_pause();
     do {
-        if (forking.deferred_count == DEFERRED_MAX)
+        while (forking.deferred_count == DEFERRED_MAX)
             await_progress();
-        else if (userfault_read(&unmapping))
+        if (forking.under_way)
+            pause_for_rest_of_fork();
+        else
+            paused = paused || regions_pause();
+        if (userfault_read(&unmapping))
             take_event(&unmapping);
         else
             sched_yield();
@@ -223,6 +233,7 @@ bool change_begin(struct change *change, struct range range, enum change_kind ki
     /* An allocator may be calling, with a lock that the fork needs. The watcher will free the pages. */
     if (change->matters && forking.under_way && kind == CHANGE_DISCARDS && userfault_is_open() &&
         forking.deferred_count < DEFERRED_MAX) {
+        pause_for_rest_of_fork();
         forking.deferred[forking.deferred_count++] = (struct unmapping){.range = range};
         keys_suspend(true);
         change->matters = false;
@@ -259,7 +270,8 @@ void memory_fork_prepare(void)
     while (forking.under_way || changes_under_way)
         await_progress();
     catch_up();
-    forking.paused = regions_pause();
+    /* The pause makes the copy consistent, and spares the daemon a wait for our address space's lock. */
+    forking.paused = regions_try_pause();
     snapshot_take();
     forking.under_way = true;
     guard_unlock();

@@ -17,8 +17,7 @@ int memory_deregister(struct memory_region *region);
  */
 bool memory_readable(uint32_t pd, uint32_t key, uint64_t iova, uint32_t length, const void **bytes);
 
-/* The link's fork handlers call these: prepare before it takes its own lock, the others after releasing it.
- */
+/* For the link's fork handlers. */
 void memory_fork_prepare(void);
 void memory_fork_parent(void);
 /* The child keeps a private copy of every page. Inherited regions can be deregistered, which only frees them.

@@ -45,6 +45,11 @@ bool regions_pause(void)
     return regions_by_pages.root && ask(ABI_MEMORY_PAUSE, 0, (struct range){0}) == 0;
 }
 
+bool regions_try_pause(void)
+{
+    return regions_by_pages.root && link_is_responsive() && regions_pause();
+}
+
 void regions_resume(void)
 {
     ask(ABI_MEMORY_RESUME, 0, (struct range){0});

@@ -14,6 +14,8 @@ uint64_t regions_serial(void);
 
 /* Stops the daemon's access to all regions. If it returns true, resume. */
 bool regions_pause(void);
+/* The same, but gives up on a daemon that does not answer. */
+bool regions_try_pause(void);
 void regions_resume(void);
 
 /* Tells the daemon that range has a new owner. Regions made since serial are the new owner's own. */

@@ -1,4 +1,6 @@
 /* After a fork each process has its own copy of every page, as if nothing were registered. */
+#include <signal.h>
+
 #include <weft.h>
 
 #include "rig.h"
@@ -162,4 +164,31 @@ SCENARIO(fork, advice_about_forks_is_kept, EVERY_SETTING)
     check_fork_advice(false);
     if (rig.setting != OLD_KERNEL)
         check_fork_advice(true);
+}
+
+static void stop_daemon(void)
+{
+    pid_t pid = rig.weftd->process->pid;
+
+    must(kill(pid, SIGSTOP) == 0, "%m");
+    eventually(!*shell(NULL, "grep -L stopped /proc/%d/task/*/status || true", pid));
+}
+
+static void continue_daemon(void)
+{
+    must(kill(rig.weftd->process->pid, SIGCONT) == 0, "%m");
+}
+
+SCENARIO(fork, a_stopped_daemon_does_not_hold_a_fork_up, PRIVILEGED | ONE_THREAD)
+{
+    struct ibv_mr *region = enrol(map_pages(MIB), MIB);
+
+    peer_writes(region, 0, MIB, 1);
+    stop_daemon();
+    for (int round = 0; round < 2; round++)
+        in_child(scribble, (struct ibv_mr *[]){region, NULL});
+    continue_daemon();
+    pattern_check(region->addr, MIB, 1);
+    check_carries_data(region);
+    pair_check_traffic(rig.pair);
 }
