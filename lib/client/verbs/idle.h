@@ -3,12 +3,12 @@
 
 #include "cq.h"
 
-/* Most empty polls only count themselves. At ten polls a second, twice this many fit in a second. */
-#define IDLE_WATCH_POLLS 4U
+/* Any empty poll may be the first after a long absence, so none goes by without a look at the clock. */
+#define IDLE_WATCH_POLLS 0U
 
 struct idle_thread {
     uint64_t empty_polls;     /* in a row, over all queues */
-    uint64_t fruitless_polls; /* since the last completion, whatever was posted or armed meanwhile */
+    uint64_t fruitless_polls; /* in all */
     uint64_t next_probe_ns;
     uint64_t last_step_ns;
     uint64_t crowded_until_ns;
@@ -31,16 +31,10 @@ static inline void idle_reset(void)
     idle_thread.empty_polls = 0;
 }
 
-static inline void idle_after_completion(void)
-{
-    idle_reset();
-    idle_thread.fruitless_polls = 0;
-}
-
 static inline void idle_after_empty_poll(struct cq *cq)
 {
-    if (++idle_thread.fruitless_polls % IDLE_WATCH_POLLS == 0)
-        idle_watch_daemon(cq->object.link);
+    idle_thread.fruitless_polls++;
+    idle_watch_daemon(cq->object.link);
     if (++idle_thread.empty_polls >= IDLE_SPIN_POLLS)
         idle_step(cq);
 }

@@ -98,12 +98,12 @@ static inline int lock_and_take(struct cq *cq, int max_entries, struct ibv_wc *w
         if (UNLIKELY(atomic_load_explicit(&cq->state->overflowed, memory_order_acquire)) && !cq_has_entry(cq))
             return -EOVERFLOW;
         idle_after_empty_poll(cq);
-        /* After a pause the answer is stale: libfabric would next see a disconnect, and drop what came
-         * before. */
-        if (!cq_has_entry(cq))
+        /* Look again: after a pause, libfabric would next see a disconnect, and drop what came before. */
+        health = link_health(cq->object.link);
+        if (LIKELY(health == LINK_ALIVE) && !cq_has_entry(cq))
             return 0;
     }
-    idle_after_completion();
+    idle_reset();
     spinlock_acquire(&cq->lock);
     int taken = take_entries(cq, max_entries, wc);
     if (UNLIKELY(health == LINK_DEAD) && taken == 0)

@@ -82,19 +82,18 @@ Test(lifetimes, a_sleeper_is_woken_by_the_daemons_death_and_can_use_the_next_one
     pair_check_traffic(next);
 }
 
-Test(lifetimes, a_slow_poller_that_arms_each_round_learns_of_the_daemons_death)
+Test(lifetimes, the_first_poll_a_second_after_the_daemons_death_finds_the_flush)
 {
     struct daemon *weftd = daemon_start_loop("");
     struct pair pair = pair_connect(NULL);
     struct ibv_wc wc;
 
+    pair_check_traffic(pair);
     post_receive(pair.server, 7, (struct ibv_sge){0});
+    must(ibv_poll_cq(pair.server->recv_cq, 1, &wc) == 0 && ibv_req_notify_cq(pair.server->recv_cq, 0) == 0);
     daemon_kill(weftd);
-    for (int polls = 1; ibv_poll_cq(pair.server->recv_cq, 1, &wc) == 0; polls++) {
-        must(polls < 10 && ibv_req_notify_cq(pair.server->recv_cq, 0) == 0);
-        usleep(100000);
-    }
-    must(wc.wr_id == 7 && wc.status == IBV_WC_WR_FLUSH_ERR);
+    sleep_ms(1000);
+    must(ibv_poll_cq(pair.server->recv_cq, 1, &wc) == 1 && wc.wr_id == 7 && wc.status == IBV_WC_WR_FLUSH_ERR);
 }
 
 Test(lifetimes, a_queue_that_serves_both_sides_of_an_id_is_destroyed_once)
