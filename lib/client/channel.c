@@ -92,13 +92,3 @@ void channel_drop_token(const struct channel *channel)
 
     (void)recv(channel->fd, &token, sizeof(token), MSG_DONTWAIT);
 }
-
-void channel_drain(const struct channel *channel)
-{
-    uint32_t handles[64];
-
-    if (link_health(channel->object.link) != LINK_ALIVE)
-        return;
-    while (recv(channel->fd, handles, sizeof(handles), MSG_DONTWAIT) == sizeof(handles))
-        continue;
-}

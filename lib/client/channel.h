@@ -17,5 +17,3 @@ int channel_read(const struct channel *channel, void *message, size_t length);
 /* Waits as channel_read() does. On success the caller holds the registry, so the event's handles are good. */
 int channel_next_event(const struct channel *channel, struct abi_event *event);
 void channel_drop_token(const struct channel *channel);
-/* Throws away all that can be read now. */
-void channel_drain(const struct channel *channel);

@@ -71,13 +71,10 @@ void resource_remove(struct resource *resource)
     registry_unlock();
 }
 
-int resource_destroy_object(struct ibv_context *context, struct object *object)
+void resource_await_acknowledgements(struct ibv_context *context, struct object *object)
 {
-    int error = object_destroy(object);
-
-    if (!error && !context_of(context)->closing)
+    if (!context_of(context)->closing)
         object_await_acknowledgements(object);
-    return error;
 }
 
 static int destroy_resource(enum resource_kind kind, void *public)

@@ -49,8 +49,8 @@ struct ibv_context *context_open(struct link *link);
 void resource_add(struct ibv_context *context, enum resource_kind kind, struct resource *resource,
                   void *public);
 void resource_remove(struct resource *resource);
-/* Destroys the daemon's object, then waits, as the verbs promise, until its events are acknowledged. */
-int resource_destroy_object(struct ibv_context *context, struct object *object);
+/* The verbs promise that destroying an object waits until its events are acknowledged. Closing does not. */
+void resource_await_acknowledgements(struct ibv_context *context, struct object *object);
 
 /* What the header's inline calls reach through the context. */
 int device_query_ex(struct ibv_context *context, const struct ibv_query_device_ex_input *input,

@@ -97,13 +97,24 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_cont
     return ibv_cq_ex_to_cq(cq_create_ex(context, &attr));
 }
 
+static int cq_close(struct cq *cq)
+{
+    registry_lock();
+    int error = object_destroy(&cq->object);
+    if (!error)
+        comp_channel_withdraw(cq->public.channel, cq->object.handle);
+    registry_unlock();
+    return error;
+}
+
 int ibv_destroy_cq(struct ibv_cq *cq)
 {
     struct cq *self = cq_of(cq);
-    int error = LIST_EMPTY(&self->users) ? resource_destroy_object(cq->context, &self->object) : EBUSY;
+    int error = LIST_EMPTY(&self->users) ? cq_close(self) : EBUSY;
 
     if (error)
         return result_code(error);
+    resource_await_acknowledgements(cq->context, &self->object);
     comp_channel_leave(cq->channel);
     resource_remove(&self->resource);
     cq_free(self);

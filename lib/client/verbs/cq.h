@@ -72,6 +72,8 @@ void cq_remove_user(struct cq *cq, struct cq_user *user);
 uint32_t comp_channel_handle(struct ibv_comp_channel *channel);
 void comp_channel_join(struct ibv_comp_channel *channel);
 void comp_channel_leave(struct ibv_comp_channel *channel);
+/* Drops a destroyed queue's unread events. Needs the registry, held since the queue was destroyed. */
+void comp_channel_withdraw(struct ibv_comp_channel *channel, uint32_t cq_handle);
 int cq_arm(struct ibv_cq *public, int solicited_only);
 
 int cq_poll(struct ibv_cq *public, int max_entries, struct ibv_wc *wc);

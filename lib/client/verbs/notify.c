@@ -3,10 +3,12 @@
 
 #include "cq.h"
 #include "idle.h"
+#include "notices.h"
 
 struct comp_channel {
     struct ibv_comp_channel public;
     struct channel channel;
+    struct notices notices;
     struct resource resource;
 };
 
@@ -25,6 +27,7 @@ struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
         return result_null(error);
     }
     self->public = (struct ibv_comp_channel){.context = context, .fd = self->channel.fd};
+    notices_init(&self->notices);
     resource_add(context, RESOURCE_COMP_CHANNEL, &self->resource, self);
     return &self->public;
 }
@@ -37,6 +40,7 @@ int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
     if (error)
         return result_code(error);
     resource_remove(&self->resource);
+    notices_free(&self->notices);
     free(self);
     return 0;
 }
@@ -57,9 +61,15 @@ void comp_channel_join(struct ibv_comp_channel *channel)
 void comp_channel_leave(struct ibv_comp_channel *channel)
 {
     registry_lock();
-    if (channel && --channel->refcnt == 0)
-        channel_drain(&comp_channel_of(channel)->channel);
+    if (channel)
+        channel->refcnt--;
     registry_unlock();
+}
+
+void comp_channel_withdraw(struct ibv_comp_channel *channel, uint32_t cq_handle)
+{
+    if (channel && link_health(link_of(channel->context)) == LINK_ALIVE)
+        notices_withdraw(&comp_channel_of(channel)->notices, channel->fd, cq_handle);
 }
 
 int cq_arm(struct ibv_cq *public, int solicited_only)
@@ -76,7 +86,7 @@ int cq_arm(struct ibv_cq *public, int solicited_only)
     return 0;
 }
 
-/* A handle may outlive its queue in the channel, and by then be free or another channel's. */
+/* Another thread may have destroyed the queue, and its handle may be free or another channel's by now. */
 static struct cq *hold_queue(struct link *link, struct ibv_comp_channel *channel, uint32_t handle)
 {
     struct object *object = object_hold(link, OBJECT_CQ, handle);
@@ -108,15 +118,16 @@ static struct cq *hold_queue_with_leftovers(struct link *link, struct ibv_comp_c
 
 int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context)
 {
+    struct comp_channel *self = comp_channel_of(channel);
     struct link *link = link_of(channel->context);
     struct cq *found = NULL;
 
     while (!found) {
         uint32_t handle;
-        int error = channel_read(&comp_channel_of(channel)->channel, &handle, sizeof(handle));
+        int error = channel_read(&self->channel, &handle, sizeof(handle));
 
         if (!error)
-            found = hold_queue(link, channel, handle);
+            found = hold_queue(link, channel, notices_resolve(&self->notices, handle));
         else if (error == EIO && link_health(link) == LINK_DEAD)
             found = hold_queue_with_leftovers(link, channel);
         if (error && !found)

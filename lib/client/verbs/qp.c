@@ -187,10 +187,11 @@ int ibv_destroy_qp(struct ibv_qp *qp)
 {
     struct qp *self = qp_of(qp);
     struct link *link = self->object.link;
-    int error = resource_destroy_object(qp->context, &self->object);
+    int error = object_destroy(&self->object);
 
     if (error)
         return result_code(error);
+    resource_await_acknowledgements(qp->context, &self->object);
     if (link_health(link) != LINK_INHERITED)
         qp_disown_completions(self);
     cq_remove_user(cq_of(qp->send_cq), &self->sender);

@@ -88,10 +88,11 @@ int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr)
 int ibv_destroy_srq(struct ibv_srq *srq)
 {
     struct srq *self = srq_of(srq);
-    int error = self->users ? EBUSY : resource_destroy_object(srq->context, &self->object);
+    int error = self->users ? EBUSY : object_destroy(&self->object);
 
     if (error)
         return result_code(error);
+    resource_await_acknowledgements(srq->context, &self->object);
     resource_remove(&self->resource);
     srq_free(self);
     return 0;

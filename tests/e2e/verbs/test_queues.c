@@ -1,5 +1,6 @@
 /* Shared receive queues, completion queues, and the newer calls for posting and polling. */
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include <harness/verbs.h>
@@ -128,6 +129,54 @@ Test(cq, overflow_raises_its_event_and_harms_no_other_queue)
     pair_check_traffic(other);
     end_destroy(pair.client);
     must(ibv_destroy_cq(cq) == 0);
+}
+
+/* Leaves one more unread event for the queue, from a queue pair that is gone again. */
+static void raise_event(struct ibv_cq *cq)
+{
+    struct end_options options = END_DEFAULTS;
+
+    options.cq = cq;
+    struct end *end = end_create(cq->context, &options);
+    end_move(end, IBV_QPS_ERR);
+    must(ibv_req_notify_cq(cq, 0) == 0);
+    post_receive(end, 0, (struct ibv_sge){0});
+    expect_completion(cq, IBV_WC_WR_FLUSH_ERR);
+    end_destroy(end);
+}
+
+Test(cq, destroying_a_queue_takes_its_events_and_no_others_off_a_shared_channel)
+{
+    enum {
+        QUEUES = 4
+    };
+    struct ibv_cq *cqs[QUEUES] = {0};
+    int unread[QUEUES] = {0};
+    int all_unread = 0;
+    unsigned seed = 1;
+
+    daemon_start_loop("");
+    struct ibv_context *context = device_open();
+    struct ibv_comp_channel *channel = ibv_create_comp_channel(context);
+    for (int step = 0; step < 400 || all_unread > 0; step++) {
+        int i = rand_r(&seed) % QUEUES;
+        int choice = step < 400 ? rand_r(&seed) % 6 : 0;
+
+        if (!cqs[i]) {
+            cqs[i] = ibv_create_cq(context, 1, &unread[i], channel, 0);
+        } else if (choice > 1) {
+            raise_event(cqs[i]);
+            unread[i]++, all_unread++;
+        } else if (choice == 1) {
+            must(ibv_destroy_cq(cqs[i]) == 0);
+            all_unread -= unread[i];
+            cqs[i] = NULL, unread[i] = 0;
+        } else if (all_unread > 0) {
+            must(--*(int *)expect_cq_event(channel)->cq_context >= 0, "step %d", step);
+            all_unread--;
+        }
+        must(readable_within(channel->fd, 0) == (all_unread > 0), "step %d", step);
+    }
 }
 
 Test(cq, the_extended_queue_gives_fields_and_rising_timestamps)
