@@ -4,9 +4,9 @@ client_sources = files(
     'arena.c', 'channel.c', 'link.c', 'object.c', 'unsupported.c',
     'cm/address.c', 'cm/connect.c', 'cm/endpoint.c', 'cm/event.c', 'cm/id.c',
     'verbs/async.c', 'verbs/context.c', 'verbs/cq.c', 'verbs/device.c', 'verbs/device_memory.c',
-    'verbs/domain.c', 'verbs/idle.c', 'verbs/notices.c',
-    'verbs/notify.c', 'verbs/poll.c', 'verbs/port.c', 'verbs/qp.c', 'verbs/qp_attr.c', 'verbs/qp_index.c',
-    'verbs/qp_rules.c', 'verbs/receive.c', 'verbs/send.c', 'verbs/send_batch.c', 'verbs/srq.c',
+    'verbs/domain.c', 'verbs/idle.c', 'verbs/mr.c', 'verbs/notices.c', 'verbs/notify.c', 'verbs/poll.c',
+    'verbs/port.c', 'verbs/qp.c', 'verbs/qp_attr.c', 'verbs/qp_index.c', 'verbs/qp_rules.c', 'verbs/receive.c',
+    'verbs/send.c', 'verbs/send_batch.c', 'verbs/srq.c', 'verbs/window.c',
 )
 client_include = include_directories('.')
 

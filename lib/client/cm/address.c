@@ -1,7 +1,8 @@
 /* Binding and resolving an id's addresses. */
 #include "id.h"
 
-int endpoint_from_sockaddr(const struct sockaddr *address, struct ip_endpoint *endpoint)
+/* AF_UNSPEC and NULL give all zeros. */
+static int endpoint_from_sockaddr(const struct sockaddr *address, struct ip_endpoint *endpoint)
 {
     const struct sockaddr_in *v4 = (const void *)address;
     const struct sockaddr_in6 *v6 = (const void *)address;
@@ -22,7 +23,7 @@ int endpoint_from_sockaddr(const struct sockaddr *address, struct ip_endpoint *e
     return ip_addr_is_link_local(&endpoint->addr) && !v6->sin6_scope_id ? EINVAL : 0;
 }
 
-void endpoint_to_sockaddr(const struct ip_endpoint *endpoint, struct sockaddr_storage *address)
+static void endpoint_to_sockaddr(const struct ip_endpoint *endpoint, struct sockaddr_storage *address)
 {
     struct sockaddr_in *v4 = (void *)address;
     struct sockaddr_in6 *v6 = (void *)address;

@@ -50,7 +50,3 @@ void id_release_event(struct id *id);
 /* Sends a request that ends in an event. A synchronous id waits for that, and returns its status. */
 int id_start(struct id *id, struct abi_request request);
 int id_await_event(struct id *id);
-
-/* AF_UNSPEC and NULL give all zeros. */
-int endpoint_from_sockaddr(const struct sockaddr *address, struct ip_endpoint *endpoint);
-void endpoint_to_sockaddr(const struct ip_endpoint *endpoint, struct sockaddr_storage *address);

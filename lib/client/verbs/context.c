@@ -77,6 +77,33 @@ void resource_await_acknowledgements(struct ibv_context *context, struct object 
         object_await_acknowledgements(object);
 }
 
+int resource_free_plain(struct ibv_context *context, enum abi_op op, uint32_t handle,
+                        struct resource *resource)
+{
+    int error = link_command(link_of(context), (struct abi_request){.op = op, .handle = handle});
+
+    if (error && link_health(link_of(context)) == LINK_ALIVE)
+        return result_code(error);
+    resource_remove(resource);
+    free(resource->public);
+    return 0;
+}
+
+void *resource_alloc_plain(struct ibv_context *context, struct abi_request request, size_t bytes,
+                           uint32_t *handle)
+{
+    struct abi_reply reply;
+    void *object = calloc(1, bytes);
+    int error = object ? link_exchange(link_of(context), &request, &reply, NULL) : ENOMEM;
+
+    if (error) {
+        free(object);
+        return result_null(error);
+    }
+    *handle = reply.handle;
+    return object;
+}
+
 static int destroy_resource(enum resource_kind kind, void *public)
 {
     switch (kind) {

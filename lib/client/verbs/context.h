@@ -51,6 +51,12 @@ void resource_add(struct ibv_context *context, enum resource_kind kind, struct r
 void resource_remove(struct resource *resource);
 /* The verbs promise that destroying an object waits until its events are acknowledged. Closing does not. */
 void resource_await_acknowledgements(struct ibv_context *context, struct object *object);
+/* A plain object is one that no event names. Returns zeroed memory for the one that the request makes. */
+void *resource_alloc_plain(struct ibv_context *context, struct abi_request request, size_t bytes,
+                           uint32_t *handle);
+/* Removes and frees it too. With the daemon gone, this succeeds. */
+int resource_free_plain(struct ibv_context *context, enum abi_op op, uint32_t handle,
+                        struct resource *resource);
 
 /* What the header's inline calls reach through the context. */
 int device_query_ex(struct ibv_context *context, const struct ibv_query_device_ex_input *input,
@@ -66,7 +72,7 @@ struct ibv_mr *device_memory_register(struct ibv_pd *pd, struct ibv_dm *public, 
                                       size_t length, unsigned int access);
 
 /* Makes it a region of device memory, which has no address, and keeps *regions raised while it lives. */
-void region_count_against(struct ibv_mr *mr, _Atomic uint32_t *regions);
+void mr_count_against(struct ibv_mr *mr, _Atomic uint32_t *regions);
 
 extern struct ibv_device *const the_device;
 

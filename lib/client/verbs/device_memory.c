@@ -88,6 +88,6 @@ struct ibv_mr *device_memory_register(struct ibv_pd *pd, struct ibv_dm *public, 
         return result_null(EINVAL);
     struct ibv_mr *mr = ibv_reg_mr_iova2(pd, bytes, length, 0, access);
     if (mr)
-        region_count_against(mr, &device_memory_of(public)->regions);
+        mr_count_against(mr, &device_memory_of(public)->regions);
     return mr;
 }

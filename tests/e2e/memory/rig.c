@@ -62,7 +62,6 @@ static void play(void *scenario)
     pthread_t thread;
 
     fprintf(stderr, "setting %#x\n", rig.setting);
-    prctl(PR_SET_DUMPABLE, 1); /* which changing the user had cleared */
     if (rig.setting == OLD_KERNEL)
         pretend_missing(SYS_ioctl, UINT32_MAX, PROCMAP_QUERY_CODE, ENOTTY);
     if (rig.setting == SANDBOXED)

@@ -1,6 +1,7 @@
 /* What becomes of the library's objects when their process forks, their context closes or the daemon dies. */
 #include <errno.h>
 #include <pthread.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <harness/verbs.h>
@@ -28,6 +29,25 @@ Test(lifetimes, a_child_cannot_touch_what_it_inherits)
 
     process_wait_ok(spawn_function(BESIDE(weftd), use_and_destroy_inherited, &pair));
     pair_check_traffic(pair);
+}
+
+static void open_after_changing_user(void *unused)
+{
+    (void)unused;
+    must(prctl(PR_SET_DUMPABLE, 0) == 0, "%m"); /* as setuid() or a set-user-ID program leaves it */
+    must(!ibv_get_device_list(NULL) && errno == EACCES);
+    must(prctl(PR_SET_DUMPABLE, 1) == 0, "%m");
+    pair_check_traffic(pair_connect(NULL));
+}
+
+Test(lifetimes, a_process_that_is_not_dumpable_is_told_a_cure_that_works)
+{
+    struct daemon *weftd = daemon_start((struct daemon_options){.unprivileged = true});
+    struct process *program = spawn_function(BESIDE(weftd), open_after_changing_user, NULL);
+
+    process_wait_ok(program);
+    must(process_printed(program, "not dumpable") && process_printed(program, "prctl(PR_SET_DUMPABLE, 1)"),
+         "%s", process_report(program));
 }
 
 Test(lifetimes, closing_a_context_frees_what_is_left_in_it)

@@ -1,0 +1,139 @@
+/* Memory regions, as the verbs present them. memory/ does the registering. */
+#include <stdlib.h>
+
+#include "context.h"
+#include "memory/memory.h"
+
+#define ACCESS_RIGHTS (IBV_ACCESS_LOCAL_WRITE | ABI_ACCESS_REMOTE | IBV_ACCESS_MW_BIND)
+#define ACCESS_HINTS  (IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE)
+
+struct region {
+    struct ibv_mr public;
+    struct resource resource;
+    struct memory_region *memory;
+    uint64_t iova;
+    uint32_t access;
+    _Atomic uint32_t *device_memory_regions;
+};
+
+static int check_access(uint32_t access)
+{
+    if (access & IBV_ACCESS_ON_DEMAND)
+        return EOPNOTSUPP;
+    if (access & ~(uint32_t)(ACCESS_RIGHTS | ACCESS_HINTS | IBV_ACCESS_ZERO_BASED))
+        return EINVAL;
+    if ((access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) && !(access & IBV_ACCESS_LOCAL_WRITE))
+        return EINVAL;
+    return 0;
+}
+
+/* Registers what the region describes, and gives it its keys. */
+static int register_memory(struct region *region)
+{
+    struct ibv_mr *mr = &region->public;
+    struct abi_mr_params params = {
+        .pd = mr->pd->handle,
+        .access = region->access & ACCESS_RIGHTS,
+        .range = {.address = (uintptr_t)mr->addr, .length = mr->length},
+        .iova = region->access & IBV_ACCESS_ZERO_BASED ? 0 : region->iova,
+    };
+    int error = link_health(link_of(mr->context)) == LINK_ALIVE ? check_access(region->access) : EIO;
+
+    if (!error)
+        error = memory_register(&params, &region->memory, &mr->handle);
+    mr->lkey = mr->handle;
+    mr->rkey = mr->handle;
+    return error;
+}
+
+struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
+                                unsigned int access)
+{
+    struct region *region = malloc(sizeof(*region));
+
+    if (!region)
+        return NULL;
+    *region = (struct region){.public = {.context = pd->context, .pd = pd, .addr = addr, .length = length},
+                              .iova = iova,
+                              .access = access};
+    int error = register_memory(region);
+    if (error) {
+        free(region);
+        return result_null(error);
+    }
+    link_of(pd->context)->region_count++;
+    resource_add(pd->context, RESOURCE_MR, &region->resource, region);
+    return &region->public;
+}
+
+struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova, int access)
+{
+    return ibv_reg_mr_iova2(pd, addr, length, iova, (unsigned int)access);
+}
+
+struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)
+{
+    return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, (unsigned int)access);
+}
+
+void mr_count_against(struct ibv_mr *mr, _Atomic uint32_t *regions)
+{
+    CONTAINER_OF(mr, struct region, public)->device_memory_regions = regions;
+    mr->addr = NULL;
+    ++*regions;
+}
+
+int ibv_dereg_mr(struct ibv_mr *mr)
+{
+    struct region *region = CONTAINER_OF(mr, struct region, public);
+    int error = memory_deregister(region->memory);
+
+    if (error)
+        return result_code(error);
+    link_of(mr->context)->region_count--;
+    if (region->device_memory_regions)
+        --*region->device_memory_regions;
+    resource_remove(&region->resource);
+    free(region);
+    return 0;
+}
+
+static int replace_region(struct region *region, struct region *next)
+{
+    int error = register_memory(next);
+
+    if (error)
+        return error;
+    error = memory_deregister(region->memory);
+    if (error) {
+        (void)memory_deregister(next->memory);
+        return error;
+    }
+    region->public = next->public;
+    region->memory = next->memory;
+    region->iova = next->iova;
+    region->access = next->access;
+    return 0;
+}
+
+/* The new registration comes first, so every failure is of the kind that leaves the old one valid. */
+int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, size_t length, int access)
+{
+    struct region *region = CONTAINER_OF(mr, struct region, public);
+    struct region next = {.public = *mr, .iova = region->iova, .access = region->access};
+    bool valid = flags && !(flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) && !region->device_memory_regions;
+
+    if (flags & IBV_REREG_MR_CHANGE_TRANSLATION) {
+        valid = valid && addr && length;
+        next.public.addr = addr;
+        next.public.length = length;
+        next.iova = (uintptr_t)addr;
+    }
+    if (flags & IBV_REREG_MR_CHANGE_PD) {
+        valid = valid && pd && pd->context == mr->context;
+        next.public.pd = pd;
+    }
+    if (flags & IBV_REREG_MR_CHANGE_ACCESS)
+        next.access = (uint32_t)access;
+    return result_code(valid ? replace_region(region, &next) : EINVAL) ? IBV_REREG_MR_ERR_INPUT : 0;
+}
