@@ -123,8 +123,7 @@ int link_get(struct link **link)
     registry_lock();
     if (current)
         link_probe(current);
-    /* link_call() names no link, so a dead one stays until its regions are gone: their keys mean nothing to
-     * the next daemon. */
+    /* link_call() names no link, so a dead one stays while it has regions: their keys are its own. */
     if (current && link_health(current) == LINK_DEAD && current->region_count > 0)
         error = EIO;
     else if (!current || link_health(current) != LINK_ALIVE)

@@ -11,6 +11,5 @@
 int link_call(struct abi_request *request, const struct abi_fds *passed, struct abi_reply *reply,
               struct abi_fds *returned);
 
-/* False if the daemon takes over a second to answer, as when it is stopped. The caller may not be cancelled.
- */
+/* False if the daemon takes over a second to answer, as when it is stopped. Needs cancellation off. */
 bool link_is_responsive(void);

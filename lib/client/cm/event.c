@@ -89,8 +89,7 @@ static int translate(struct link *link, const struct abi_event *raw, struct even
     return 0;
 }
 
-/* Stands in for a dead daemon, ending each connection once. As channel_next_event(), it takes the registry.
- */
+/* Stands in for a dead daemon, and ends each connection once. On success it holds the registry. */
 static int next_orphan_event(struct event_channel *channel, struct abi_event *raw)
 {
     struct link *link = channel->channel.object.link;

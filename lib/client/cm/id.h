@@ -19,8 +19,7 @@ enum id_phase {
 
 struct id {
     struct rdma_cm_id public;
-    /* Stock rsockets reads librdmacm's private fields: the first must be null, and synchronous must be here.
-     */
+    /* Stock rsockets reads librdmacm's private fields: the first must be null, and synchronous here. */
     uint64_t stock_fields[4];
     int synchronous;
 

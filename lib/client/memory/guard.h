@@ -13,8 +13,7 @@ bool guard_was_used(void);
 
 /* Returns with every earlier unmapping accounted for. */
 void guard_lock(void);
-/* For hooks that leave the books and the daemon alone, and so need not wait for a fork. False if not taken.
- */
+/* For hooks that leave the books and the daemon alone, so need not wait for a fork. False if not taken. */
 bool guard_lock_if_used(void);
 void guard_unlock(void);
 

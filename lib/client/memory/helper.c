@@ -33,8 +33,7 @@ static bool start_thread(void *(*function)(void *))
     return started;
 }
 
-/* A program whose threads all call pthread_exit() ends with the last. The helper and this one do not count.
- */
+/* A program whose threads all call pthread_exit() ends with the last, not counting Weft's two. */
 static void *exit_when_deserted(void *unused)
 {
     (void)unused;

@@ -19,8 +19,7 @@ struct map_query {
 #define MAP_QUERY_PROTECTION 0x07U /* the same bits as PROT_* */
 #define MAP_QUERY_SHARED     0x08U
 
-/* Without that ioctl each look-up reads the list from its start: keep it short, unless the copy costs more.
- */
+/* Without that ioctl each look-up reads the whole list: keep it short, unless the copy costs more. */
 #define SHORT_LIST_MAPPINGS   2048U
 #define WORTH_LONG_LIST_BYTES ((size_t)4 << 20)
 /* Counting reads the whole list, so its cost is spread: this many lines for each request. */

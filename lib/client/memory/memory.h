@@ -7,19 +7,16 @@
 
 struct memory_region;
 
-/* Registers params' pd, access, range and iova; the direct window is chosen here. Returns 0 or a positive
- * errno. */
+/* The direct window is chosen here, whatever params says. Returns 0 or a positive errno. */
 int memory_register(const struct abi_mr_params *params, struct memory_region **region, uint32_t *key);
 /* Fails only with EBUSY, while a window is bound. With the daemon gone it still gives the pages back. */
 int memory_deregister(struct memory_region *region);
 
-/* Whether the program may read the SGE itself, to inline it: key is pd's, covers it, and it is still mapped.
- */
+/* Whether the SGE may be read here, to inline it: key is pd's, covers it, and it is still mapped. */
 bool memory_readable(uint32_t pd, uint32_t key, uint64_t iova, uint32_t length, const void **bytes);
 
 /* For the link's fork handlers. */
 void memory_fork_prepare(void);
 void memory_fork_parent(void);
-/* The child keeps a private copy of every page. Inherited regions can be deregistered, which only frees them.
- */
+/* The child keeps a private copy of every page. Deregistering an inherited region only frees it. */
 void memory_fork_child(void);

@@ -46,8 +46,7 @@ static void hold_end(const struct hold *hold, bool replaced)
     pthread_sigmask(SIG_SETMASK, &hold->signals, NULL);
 }
 
-/* This leaves the range empty for a moment, so it is done only if no one can see that. Returns where, or 0.
- */
+/* The range is empty for a moment, so this is done only if no one can see that. Returns where, or 0. */
 static uintptr_t set_aside(const struct hold *hold)
 {
     if (process_has_other_threads() && !userfault_hold_readers(hold->range))

@@ -17,6 +17,5 @@ bool process_runs_on(struct range range);
  */
 bool process_has_pinned_pages(size_t descriptors_max);
 
-/* The pages that may move for a region: those inside it, and its edges where glibc mapped them for it alone.
- */
+/* The pages that may move for a region: those inside it, and its edges if glibc mapped them for it. */
 struct range process_own_pages(struct range region);

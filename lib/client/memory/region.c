@@ -148,8 +148,7 @@ static void share(struct range range)
 
     if (!pages_may_share(own_pages))
         return;
-    /* The daemon may be writing to these pages for an older region, and cannot be made to wait as a thread
-     * is. */
+    /* The daemon may be writing to these pages for an older region, and userfaultfd cannot hold it up. */
     bool paused = next_region(own_pages, NULL) && regions_pause();
     pages_share(own_pages);
     if (paused)

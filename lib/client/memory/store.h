@@ -21,8 +21,7 @@ struct store {
 
 #define HUGE_PAGE_BYTES ((size_t)2 << 20)
 
-/* An empty store in the process's one sparse memfd, for pages near address, or NULL. Free until it is held.
- */
+/* An empty store in the process's sparse memfd, for pages near address, or NULL. Free until held. */
 struct store *store_find_free(uintptr_t address);
 /* Maps new huge pages, in a memfd of their own. False if there are too few. */
 bool store_map_huge(struct store *store, size_t bytes);

@@ -206,8 +206,7 @@ int ibv_destroy_qp(struct ibv_qp *qp)
     return 0;
 }
 
-/* Placement may be eager, or go through the kernel's copy: only a message's last byte is sure to land last.
- */
+/* Placement may be eager, or by the kernel's copy: only a message's last byte is sure to land last. */
 int ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode op, uint32_t flags)
 {
     (void)qp, (void)op, (void)flags;

@@ -113,8 +113,7 @@ int receive_post(struct ibv_qp *public, struct ibv_recv_wr *wr, struct ibv_recv_
 int receive_post_shared(struct ibv_srq *public, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
 
 struct ibv_qp *qp_create_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr);
-/* After the daemon has dropped the queue pair's work: its completions will be skipped, and none is being
- * read. */
+/* Once the daemon has dropped its work: the completions will be skipped, and none is being read. */
 void qp_disown_completions(struct qp *qp);
 struct ibv_qp_cap qp_capabilities(const struct qp *qp);
 

@@ -3,8 +3,7 @@
 
 #include "memory/memory.h"
 
-/* The daemon polls the very next slot, so that one cannot be kept; this one is ours by the time we need it.
- */
+/* The daemon polls the very next slot, so that one cannot be kept; one this far ahead can. */
 #define PREFETCH_SLOTS 4U
 #define FLAGS_PASSED   (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED)
 #define KEY_TAG_MASK   ((1U << ABI_KEY_TAG_BITS) - 1)

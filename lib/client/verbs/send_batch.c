@@ -1,5 +1,4 @@
-/* The ibv_wr_*() calls. Entries go straight to the ring, but get their stamps only if the whole batch is
- * good. */
+/* The ibv_wr_*() calls. Entries go straight to the ring, but are stamped only if the whole batch is good. */
 #include <stdlib.h>
 
 #include "send.h"

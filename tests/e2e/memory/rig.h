@@ -46,8 +46,7 @@ void run_scenario(void (*scenario)(void), enum setting settings);
     }                                                                                                        \
     static void name(void)
 
-/* Opens the device and connects the peer. A scenario starts with this done; a forked child may do it again.
- */
+/* Opens the device and connects the peer. A scenario starts so; a forked child may do it again. */
 void rig_connect(void);
 
 /* A mapping of its own, with an inaccessible page on each side. */

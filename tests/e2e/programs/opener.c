@@ -1,5 +1,4 @@
-/* Opens a library by name, as NCCL does. Given a second argument, it lists the devices through that handle.
- */
+/* Opens a library by name, as NCCL does. With a second argument, lists the devices through its handle. */
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
 #include <stdio.h>
