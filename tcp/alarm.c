@@ -67,7 +67,7 @@ static void back_off(struct tcp_conn *conn)
     conn->clocks.rto_start_ns = conn->stack->now_ns;
     bump(&conn->clocks.timeouts);
     bump(&conn->clocks.rto_backoff);
-    neighbour_doubt(conn->stack, &conn->flow.remote);
+    neighbour_doubt(&conn->stack->ip, &conn->flow.remote);
 }
 
 static void resend_syn(struct tcp_conn *conn)
@@ -123,7 +123,7 @@ static void probe_peer(struct tcp_conn *conn)
         return;
     }
     if (conn->clocks.probe_start_ns > conn->clocks.heard_ns && conn->clocks.probes > 0)
-        neighbour_doubt(conn->stack, &conn->flow.remote);
+        neighbour_doubt(&conn->stack->ip, &conn->flow.remote);
     note_probe(conn);
     tcp_send_empty_probe(conn);
 }

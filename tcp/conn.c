@@ -8,7 +8,7 @@ struct conn_stack *tcp_conn_bucket(const struct tcp_stack *stack, const struct f
     uint64_t salt =
         (uint64_t)ip_addr_to_v4(&flow->local) << 32 | (uint32_t)flow->local_port << 16 | flow->remote_port;
 
-    return &stack->buckets[tcp_hash_addr(stack, &flow->remote, salt) & stack->bucket_mask];
+    return &stack->buckets[ip_hash(&stack->hash_keys, &flow->remote, salt) & stack->bucket_mask];
 }
 
 static bool flow_equal(const struct flow *a, const struct flow *b)
@@ -169,7 +169,7 @@ static bool is_open(const struct tcp_conn *conn)
 void tcp_conn_serve(struct tcp_conn *conn)
 {
     if (is_open(conn))
-        tcp_receive_deliver(conn);
+        tcp_deliver(conn);
     if (conn->snd.has_acked_news && is_open(conn)) {
         conn->snd.has_acked_news = false;
         conn->stack->callbacks.acked(conn->owner);

@@ -272,11 +272,15 @@ void tcp_receive_init(struct receiver *rcv);
 /* Queues the payload and FIN of an acceptable segment. */
 void tcp_receive_segment(struct tcp_conn *conn, struct segment *segment);
 void tcp_receive_duplicate(struct tcp_conn *conn, struct seq_range range);
-/* Offers the ready bytes to the owner. */
-void tcp_receive_deliver(struct tcp_conn *conn);
 /* Drops all that is queued; the peer will send it again. */
 void tcp_receive_shed(struct tcp_conn *conn);
 void tcp_receive_write_sacks(struct tcp_conn *conn, struct tcp_header *header);
+
+/* deliver.c */
+/* Offers the ready bytes to the owner. */
+void tcp_deliver(struct tcp_conn *conn);
+/* Drops them instead. */
+void tcp_deliver_discard(struct tcp_conn *conn);
 
 /* alarm.c */
 void tcp_alarm_init(struct tcp_conn *conn);

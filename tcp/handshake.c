@@ -264,7 +264,7 @@ struct tcp_conn *tcp_listen_input(struct tcp_stack *stack, const struct packet *
     struct tcp_conn *conn = NULL;
     struct path back;
 
-    tcp_path_back(stack, packet, route, &back);
+    ip_path_back(&stack->ip, packet, route, &back);
     if (flags == TCP_SYN) {
         if (stack->half_open_count >= stack->config.half_open_max) {
             send_cookie(stack, &back, segment);

@@ -191,7 +191,7 @@ static bool stranger_input(struct tcp_stack *stack, const struct packet *packet,
         if (conn)
             conn_input(conn, segment);
     } else {
-        tcp_path_back(stack, packet, route, &back);
+        ip_path_back(&stack->ip, packet, route, &back);
         tcp_refuse(stack, &back, segment);
     }
     return false;
@@ -244,10 +244,10 @@ static bool frame_input(struct tcp_stack *stack, enum tcp_route route, struct se
         return true;
     /* Every stack sees these, and the kernel must see them once. */
     if (!is_our_vlan)
-        return stack->index == 0;
+        return stack->ip.answers;
     if (kind == PACKET_ARP)
-        return arp_input(stack, &packet) && stack->index == 0;
-    return !tcp_is_local(config, &packet.source) && icmp_input(stack, &packet) && stack->index == 0;
+        return arp_input(&stack->ip, &packet) && stack->ip.answers;
+    return !tcp_is_local(config, &packet.source) && icmp_input(&stack->ip, &packet) && stack->ip.answers;
 }
 
 /* Parsing a frame twice costs less than waiting for its bucket and then for its connection. */

@@ -30,10 +30,10 @@ static inline void dispatch(struct tcp_stack *stack, struct path *path, const st
         return;
     }
     write_checksum(stack, path, frame, header_bytes, frame->pkt_len - path->l4_offset);
-    if (LIKELY(path->generation == stack->neighbours.generation))
+    if (LIKELY(path->generation == stack->ip.neighbours.generation))
         tcp_emit(stack, TCP_ROUTE_WIRE, frame);
     else
-        neighbour_send(stack, path, &flow->remote, frame);
+        neighbour_send(&stack->ip, path, &flow->remote, frame);
 }
 
 static __rte_always_inline void send_control_in(struct tcp_stack *stack, struct path *path,

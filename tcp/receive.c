@@ -1,6 +1,6 @@
 /*
- * Received bytes on their way to the owner. Those in order wait in the ready queue, normally only until the
- * burst ends. Those beyond a hole form islands, which join the queue when it fills.
+ * Puts received bytes in order. Those that are join the ready queue, normally only until the burst ends.
+ * Those beyond a hole form islands, which SACKs report, and which join the queue when the hole fills.
  */
 #include "conn.h"
 
@@ -8,19 +8,6 @@ void tcp_receive_init(struct receiver *rcv)
 {
     STAILQ_INIT(&rcv->ready);
     TAILQ_INIT(&rcv->islands);
-}
-
-static void free_first(struct tcp_conn *conn, struct piece_queue *queue)
-{
-    struct piece *piece = STAILQ_FIRST(queue);
-
-    STAILQ_REMOVE_HEAD(queue, link);
-    if (LIKELY(piece->frame)) {
-        conn->rcv.frames--;
-        conn->stack->gauges.frames_held--;
-        tcp_frame_free(conn->stack, piece->frame);
-    }
-    pool_put(&conn->stack->pieces, piece);
 }
 
 /* Moves its pieces to the end of the queue. */
@@ -40,97 +27,14 @@ void tcp_receive_shed(struct tcp_conn *conn)
         conn->stack->counters.frames_shed += rcv->frames;
     while (!TAILQ_EMPTY(&rcv->islands))
         dissolve(conn, TAILQ_FIRST(&rcv->islands), &rcv->ready);
-    while (!STAILQ_EMPTY(&rcv->ready))
-        free_first(conn, &rcv->ready);
-    rcv->end = rcv->nxt;
+    tcp_deliver_discard(conn);
     tcp_budget_note_held(conn);
-}
-
-/* Returns the bytes that it described, which are fewer than the piece's if the spans ran out. */
-static uint32_t describe(const struct piece *piece, struct span *spans, uint32_t *count)
-{
-    uint32_t skip = piece->offset;
-    uint32_t done = 0;
-
-    for (const struct rte_mbuf *part = piece->frame; done < piece->length && *count < TCP_SPANS_MAX;
-         part = part->next) {
-        if (UNLIKELY(skip >= part->data_len)) {
-            skip -= part->data_len;
-            continue;
-        }
-        uint32_t length = MIN(part->data_len - skip, piece->length - done);
-
-        spans[(*count)++] = (struct span){rte_pktmbuf_mtod_offset(part, const uint8_t *, skip), length};
-        done += length;
-        skip = 0;
-    }
-    return done;
-}
-
-static void consume(struct tcp_conn *conn, uint32_t bytes)
-{
-    struct receiver *rcv = &conn->rcv;
-
-    rcv->nxt += bytes;
-    rcv->taken_bytes += bytes;
-    while (bytes > 0) {
-        struct piece *piece = STAILQ_FIRST(&rcv->ready);
-
-        if (UNLIKELY(bytes < piece->length)) {
-            piece->offset += bytes;
-            piece->length -= bytes;
-            return;
-        }
-        bytes -= piece->length;
-        free_first(conn, &rcv->ready);
-    }
-}
-
-static void offer(struct tcp_conn *conn)
-{
-    const struct tcp_callbacks *callbacks = &conn->stack->callbacks;
-    const struct piece *piece = STAILQ_FIRST(&conn->rcv.ready);
-    struct span spans[TCP_SPANS_MAX];
-    uint32_t count = 0;
-    uint32_t offered = 0;
-
-    if (UNLIKELY(!piece->frame)) {
-        callbacks->skipped(conn->owner, piece->length, piece->receipt);
-        consume(conn, piece->length);
-        return;
-    }
-    for (; piece && piece->frame && count < TCP_SPANS_MAX; piece = STAILQ_NEXT(piece, link))
-        offered += describe(piece, spans, &count);
-    uint32_t taken = callbacks->received(conn->owner, spans, count);
-
-    consume(conn, taken);
-    conn->rcv.is_holding = taken < offered;
-}
-
-void tcp_receive_deliver(struct tcp_conn *conn)
-{
-    struct receiver *rcv = &conn->rcv;
-
-    if (STAILQ_EMPTY(&rcv->ready) || rcv->is_holding)
-        return;
-    conn->stack->lending = conn;
-    do
-        offer(conn);
-    while (!STAILQ_EMPTY(&rcv->ready) && !rcv->is_holding && conn->state != CLOSED);
-    conn->stack->lending = NULL;
-    if (conn->state == CLOSED)
-        return;
-    tcp_owe_ack(conn);
-    if (UNLIKELY(rcv->is_holding) && tcp_budget_left(conn->stack) == 0)
-        tcp_receive_shed(conn);
-    else if (UNLIKELY(rcv->frames || conn->is_listed_holder))
-        tcp_budget_note_held(conn);
 }
 
 /* For news that a later ACK could not carry. What is ready goes up first, or the ACK would report it lost. */
 static void ack_now(struct tcp_conn *conn)
 {
-    tcp_receive_deliver(conn);
+    tcp_deliver(conn);
     if (conn->state != CLOSED)
         tcp_send_ack(conn);
 }
@@ -356,14 +260,6 @@ void tcp_receive_segment(struct tcp_conn *conn, struct segment *segment)
         take_in_order(conn, segment, (struct seq_range){rcv->end, range.end});
     else
         tcp_receive_duplicate(conn, range);
-}
-
-void tcp_resume(struct tcp_conn *conn)
-{
-    if (!conn->rcv.is_holding && conn->stack->lending != conn)
-        return;
-    conn->rcv.wants_resume = true;
-    tcp_wake_by(conn, conn->stack->now_ns);
 }
 
 void tcp_offer_ahead(struct tcp_conn *conn, bool enable)

@@ -54,7 +54,7 @@ static bool reserve_memory(struct tcp_stack *stack)
            pool_init(&stack->sent, sizeof(struct sent), frames * SENT_PER_FRAME + connections) &&
            pool_init(&stack->pieces, MAX(sizeof(struct piece), sizeof(struct island)),
                      frames * PIECES_PER_FRAME) &&
-           neighbour_table_init(&stack->neighbours);
+           neighbour_table_init(&stack->ip.neighbours, stack->frames_budget / 8 + 1);
 }
 
 static void wake_starved(struct timer *timer)
@@ -73,12 +73,20 @@ struct tcp_stack *tcp_stack_create(const struct tcp_stack_params *params)
     stack->context = params->context;
     stack->frame_pool = params->frames;
     stack->frames_budget = params->frames_budget;
-    stack->index = params->index;
     stack->config = *params->config;
     stack->starved_timer.fire = wake_starved;
     bound_timeouts(&stack->config);
-    for (size_t i = 0; i < ARRAY_COUNT(stack->hash_keys); i++)
-        stack->hash_keys[i] = tcp_keyed_hash(stack, &i, sizeof(i)) | 1;
+    for (size_t i = 0; i < ARRAY_COUNT(stack->hash_keys.words); i++)
+        stack->hash_keys.words[i] = tcp_keyed_hash(stack, &i, sizeof(i)) | 1;
+    stack->ip = (struct ip_layer){
+        .upcalls = &tcp_ip_upcalls,
+        .config = &stack->config,
+        .hash_keys = &stack->hash_keys,
+        .now_ns = &stack->now_ns,
+        .wheel = &stack->wheel,
+        .counters = &stack->counters,
+        .answers = params->index == 0,
+    };
     STAILQ_INIT(&stack->touched);
     TAILQ_INIT(&stack->starved);
     TAILQ_INIT(&stack->holders);
@@ -102,7 +110,7 @@ void tcp_stack_destroy(struct tcp_stack *stack)
     tcp_free_spent(stack);
     for (size_t route = 0; route < TCP_ROUTE_COUNT; route++)
         rte_pktmbuf_free_bulk(stack->out[route].frames, stack->out[route].count);
-    neighbour_table_destroy(&stack->neighbours);
+    neighbour_table_destroy(&stack->ip.neighbours);
     pool_destroy(&stack->pieces);
     pool_destroy(&stack->sent);
     pool_destroy(&stack->conns);
@@ -127,17 +135,9 @@ void tcp_free_spent(struct tcp_stack *stack)
     stack->spent.count = 0;
 }
 
-void tcp_path_back(const struct tcp_stack *stack, const struct packet *packet, enum tcp_route route,
-                   struct path *path)
+int tcp_resolve(struct tcp_stack *stack, const struct ip_addr *remote)
 {
-    path_init(path, &stack->config,
-              &(struct path_params){.source = &packet->destination,
-                                    .destination = &packet->source,
-                                    .mac = packet->ether->src_addr.addr_bytes,
-                                    .route = route,
-                                    .protocol = packet->protocol,
-                                    .hop_limit = PATH_HOP_LIMIT});
-    path->generation = stack->neighbours.generation;
+    return neighbour_resolve(&stack->ip, remote);
 }
 
 void tcp_advance(struct tcp_stack *stack, uint64_t now_ns)

@@ -1,7 +1,7 @@
 /* One core's TCP: its pools, tables and queues of frames. */
 #pragma once
 
-#include "ip/neighbour.h"
+#include "ip/layer.h"
 #include "segment.h"
 #include "wheel.h"
 
@@ -25,7 +25,6 @@ struct tcp_stack {
     void *context;
     struct rte_mempool *frame_pool;
     uint32_t frames_budget;
-    uint32_t index;
     struct tcp_gauges gauges;
     struct tcp_counters counters;
 
@@ -34,7 +33,7 @@ struct tcp_stack {
     struct tcp_conn *latest;     /* found last: a burst is mostly one connection's */
     struct conn_stack *buckets;  /* every connection, by flow */
     uint32_t bucket_mask;
-    uint64_t hash_keys[3];
+    struct ip_hash_keys hash_keys;
     STAILQ_HEAD(, tcp_conn) touched; /* by this burst */
     struct conn_stack owing_ack;
     struct conn_stack dead;      /* freed by tcp_flush(), when no caller can still be using them */
@@ -57,7 +56,7 @@ struct tcp_stack {
     struct tcp_config config;
     uint64_t spent_cookies[SPENT_COOKIES]; /* the latest that opened a connection, by their own bits */
     struct timer_wheel wheel;
-    struct neighbour_table neighbours;
+    struct ip_layer ip;
 };
 
 /* With more connections than the cache holds, a visit to one is a chain of misses unless they are begun
@@ -69,11 +68,11 @@ static inline bool tcp_is_crowded(const struct tcp_stack *stack)
 
 void tcp_emit_batch(struct tcp_stack *stack, enum tcp_route route);
 void tcp_free_spent(struct tcp_stack *stack);
-/* A path that answers a packet by the way it came, so that strangers cost no neighbour entry. */
-void tcp_path_back(const struct tcp_stack *stack, const struct packet *packet, enum tcp_route route,
-                   struct path *path);
 /* SipHash under the stack's secret, for values that a peer must not guess. */
 uint64_t tcp_keyed_hash(const struct tcp_stack *stack, const void *data, size_t length);
+
+/* upcalls.c */
+extern const struct ip_upcalls tcp_ip_upcalls;
 
 /* budget.c */
 struct rte_mbuf *tcp_frame_alloc_shedding(struct tcp_stack *stack);
@@ -127,21 +126,4 @@ static inline void tcp_emit(struct tcp_stack *stack, enum tcp_route route, struc
     batch->frames[batch->count++] = frame;
     if (batch->count == TCP_BURST_MAX)
         tcp_emit_batch(stack, route);
-}
-
-static inline uint64_t tcp_hash_mix(uint64_t a, uint64_t b)
-{
-    __uint128_t product = (__uint128_t)a * b;
-
-    return (uint64_t)product ^ (uint64_t)(product >> 64);
-}
-
-/* Spreads table entries; the keys keep a peer from choosing their buckets. */
-static inline uint64_t tcp_hash_addr(const struct tcp_stack *stack, const struct ip_addr *addr, uint64_t salt)
-{
-    uint64_t halves[2];
-
-    memcpy(halves, addr, sizeof(halves));
-    return tcp_hash_mix(tcp_hash_mix(halves[0] ^ stack->hash_keys[0], halves[1] ^ stack->hash_keys[1]) ^ salt,
-                        stack->hash_keys[2]);
 }

@@ -1,15 +1,14 @@
 /* RFC 826. */
-#include "../stack.h"
 #include "control.h"
 #include "route.h"
 
 #include <rte_arp.h>
 
-static void arp_send(struct tcp_stack *stack, uint16_t opcode, const struct ip_addr *source,
+static void arp_send(struct ip_layer *ip, uint16_t opcode, const struct ip_addr *source,
                      const struct ip_addr *target, const uint8_t *mac)
 {
     static const uint8_t broadcast[RTE_ETHER_ADDR_LEN] = {0xff, 0xff, 0xff, 0xff, 0xff, 0xff};
-    struct rte_mbuf *frame = tcp_frame_alloc(stack);
+    struct rte_mbuf *frame = ip->upcalls->alloc_frame(ip);
     struct rte_arp_hdr arp = {
         .arp_hardware = RTE_BE16(RTE_ARP_HRD_ETHER),
         .arp_protocol = RTE_BE16(RTE_ETHER_TYPE_IPV4),
@@ -22,23 +21,23 @@ static void arp_send(struct tcp_stack *stack, uint16_t opcode, const struct ip_a
     if (!frame)
         return;
     uint8_t *head = rte_pktmbuf_mtod(frame, uint8_t *);
-    uint32_t l2_bytes = path_write_ether(&stack->config, head, mac ? mac : broadcast, RTE_ETHER_TYPE_ARP);
+    uint32_t l2_bytes = path_write_ether(ip->config, head, mac ? mac : broadcast, RTE_ETHER_TYPE_ARP);
 
-    memcpy(&arp.arp_data.arp_sha, stack->config.mac, RTE_ETHER_ADDR_LEN);
+    memcpy(&arp.arp_data.arp_sha, ip->config->mac, RTE_ETHER_ADDR_LEN);
     if (mac)
         memcpy(&arp.arp_data.arp_tha, mac, RTE_ETHER_ADDR_LEN);
     memcpy(head + l2_bytes, &arp, sizeof(arp));
     rte_pktmbuf_append(frame, (uint16_t)(l2_bytes + sizeof(arp)));
-    tcp_emit(stack, TCP_ROUTE_WIRE, frame);
+    ip->upcalls->emit(ip, frame);
 }
 
-void arp_solicit(struct tcp_stack *stack, const struct ip_addr *source, const struct ip_addr *target,
+void arp_solicit(struct ip_layer *ip, const struct ip_addr *source, const struct ip_addr *target,
                  const uint8_t *mac)
 {
-    arp_send(stack, RTE_ARP_OP_REQUEST, source, target, mac);
+    arp_send(ip, RTE_ARP_OP_REQUEST, source, target, mac);
 }
 
-bool arp_input(struct tcp_stack *stack, const struct packet *packet)
+bool arp_input(struct ip_layer *ip, const struct packet *packet)
 {
     struct rte_arp_hdr arp;
 
@@ -46,22 +45,22 @@ bool arp_input(struct tcp_stack *stack, const struct packet *packet)
     if (arp.arp_hardware != RTE_BE16(RTE_ARP_HRD_ETHER) ||
         arp.arp_protocol != RTE_BE16(RTE_ETHER_TYPE_IPV4) || arp.arp_hlen != RTE_ETHER_ADDR_LEN ||
         arp.arp_plen != sizeof(in_addr_t)) {
-        stack->counters.ip_bad_frames++;
+        ip->counters->ip_bad_frames++;
         return false;
     }
     struct ip_addr sender = ip_addr_from_v4(arp.arp_data.arp_sip);
     struct ip_addr target = ip_addr_from_v4(arp.arp_data.arp_tip);
     const uint8_t *mac = arp.arp_data.arp_sha.addr_bytes;
-    bool for_us = route_is_ours(&stack->config, &target);
+    bool for_us = route_is_ours(ip->config, &target);
 
-    if (tcp_is_local(&stack->config, &sender))
+    if (tcp_is_local(ip->config, &sender))
         return false;
     if (!for_us || arp.arp_opcode != RTE_BE16(RTE_ARP_OP_REQUEST)) {
-        neighbour_learn(stack, &sender, mac, for_us ? NEIGHBOUR_ANSWERED : NEIGHBOUR_OVERHEARD);
+        neighbour_learn(ip, &sender, mac, for_us ? NEIGHBOUR_ANSWERED : NEIGHBOUR_OVERHEARD);
         return true;
     }
-    if (stack->index == 0)
-        arp_send(stack, RTE_ARP_OP_REPLY, &target, &sender, mac);
-    neighbour_learn(stack, &sender, mac, NEIGHBOUR_ASKING);
+    if (ip->answers)
+        arp_send(ip, RTE_ARP_OP_REPLY, &target, &sender, mac);
+    neighbour_learn(ip, &sender, mac, NEIGHBOUR_ASKING);
     return false;
 }

@@ -1,7 +1,6 @@
 /* Neighbour solicitations and advertisements (RFC 4861). Routers and prefixes come from the configuration. */
 #include <netinet/icmp6.h>
 
-#include "../stack.h"
 #include "control.h"
 #include "route.h"
 
@@ -19,16 +18,16 @@ struct message {
     const uint8_t *mac; /* NULL for a multicast destination */
 };
 
-static void ndp_send(struct tcp_stack *stack, const struct message *message)
+static void ndp_send(struct ip_layer *ip, const struct message *message)
 {
     uint8_t group_mac[RTE_ETHER_ADDR_LEN] = {0x33, 0x33};
-    struct rte_mbuf *frame = tcp_frame_alloc(stack);
+    struct rte_mbuf *frame = ip->upcalls->alloc_frame(ip);
     struct path path;
 
     if (!frame)
         return;
     memcpy(&group_mac[2], &message->destination->bytes[12], 4);
-    path_init(&path, &stack->config,
+    path_init(&path, ip->config,
               &(struct path_params){.source = message->source,
                                     .destination = message->destination,
                                     .mac = message->mac ? message->mac : group_mac,
@@ -42,21 +41,21 @@ static void ndp_send(struct tcp_stack *stack, const struct message *message)
     memcpy(body + NDP_TARGET_OFFSET, message->target, sizeof(*message->target));
     body[NDP_BYTES] = message->type == ND_NEIGHBOR_SOLICIT ? ND_OPT_SOURCE_LINKADDR : ND_OPT_TARGET_LINKADDR;
     body[NDP_BYTES + 1] = 1;
-    memcpy(body + NDP_BYTES + 2, stack->config.mac, RTE_ETHER_ADDR_LEN);
-    icmp_send(stack, &path, frame, NDP_BYTES + NDP_OPTION_UNIT);
+    memcpy(body + NDP_BYTES + 2, ip->config->mac, RTE_ETHER_ADDR_LEN);
+    icmp_send(ip, &path, frame, NDP_BYTES + NDP_OPTION_UNIT);
 }
 
-void ndp_solicit(struct tcp_stack *stack, const struct ip_addr *source, const struct ip_addr *target,
+void ndp_solicit(struct ip_layer *ip, const struct ip_addr *source, const struct ip_addr *target,
                  const uint8_t *mac)
 {
     struct ip_addr solicited_node = {.bytes = {0xff, 0x02, [11] = 0x01, [12] = 0xff}};
 
     memcpy(&solicited_node.bytes[13], &target->bytes[13], 3);
-    ndp_send(stack, &(struct message){.type = ND_NEIGHBOR_SOLICIT,
-                                      .source = source,
-                                      .destination = mac ? target : &solicited_node,
-                                      .target = target,
-                                      .mac = mac});
+    ndp_send(ip, &(struct message){.type = ND_NEIGHBOR_SOLICIT,
+                                   .source = source,
+                                   .destination = mac ? target : &solicited_node,
+                                   .target = target,
+                                   .mac = mac});
 }
 
 /* False if the options are malformed. */
@@ -74,7 +73,7 @@ static bool find_mac(const struct packet *packet, uint8_t option, const uint8_t 
     return true;
 }
 
-static void answer(struct tcp_stack *stack, const struct packet *packet, const struct ip_addr *target)
+static void answer(struct ip_layer *ip, const struct packet *packet, const struct ip_addr *target)
 {
     static const struct ip_addr all_nodes = {.bytes = {0xff, 0x02, [15] = 0x01}};
     struct message message = {.type = ND_NEIGHBOR_ADVERT,
@@ -89,10 +88,10 @@ static void answer(struct tcp_stack *stack, const struct packet *packet, const s
         message.destination = &packet->source;
         message.mac = packet->ether->src_addr.addr_bytes;
     }
-    ndp_send(stack, &message);
+    ndp_send(ip, &message);
 }
 
-bool ndp_input(struct tcp_stack *stack, const struct packet *packet)
+bool ndp_input(struct ip_layer *ip, const struct packet *packet)
 {
     bool is_solicitation = packet->l4[0] == ND_NEIGHBOR_SOLICIT;
     const uint8_t *mac;
@@ -100,7 +99,7 @@ bool ndp_input(struct tcp_stack *stack, const struct packet *packet)
     if (packet->hop_limit != NDP_HOP_LIMIT || packet->l4[1] != 0 || packet->l4_length < NDP_BYTES ||
         ip_addr_is_v4((struct ip_addr[]){load_ipv6(packet->l4 + NDP_TARGET_OFFSET)}) ||
         !find_mac(packet, is_solicitation ? ND_OPT_SOURCE_LINKADDR : ND_OPT_TARGET_LINKADDR, &mac)) {
-        stack->counters.ip_bad_frames++;
+        ip->counters->ip_bad_frames++;
         return false;
     }
     struct ip_addr target = load_ipv6(packet->l4 + NDP_TARGET_OFFSET);
@@ -108,13 +107,13 @@ bool ndp_input(struct tcp_stack *stack, const struct packet *packet)
     if (!is_solicitation) {
         bool solicited = packet->l4[NDP_FLAGS_OFFSET] & NDP_SOLICITED;
 
-        neighbour_learn(stack, &target, mac, solicited ? NEIGHBOUR_ANSWERED : NEIGHBOUR_OVERHEARD);
+        neighbour_learn(ip, &target, mac, solicited ? NEIGHBOUR_ANSWERED : NEIGHBOUR_OVERHEARD);
         return true;
     }
-    if (!route_is_ours(&stack->config, &target))
+    if (!route_is_ours(ip->config, &target))
         return true;
-    if (stack->index == 0)
-        answer(stack, packet, &target);
-    neighbour_learn(stack, &packet->source, mac, NEIGHBOUR_ASKING);
+    if (ip->answers)
+        answer(ip, packet, &target);
+    neighbour_learn(ip, &packet->source, mac, NEIGHBOUR_ASKING);
     return false;
 }

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 
-#include "../stack.h"
 #include "control.h"
 #include "route.h"
 
@@ -21,7 +20,7 @@ enum neighbour_state {
 
 struct neighbour {
     LIST_ENTRY(neighbour) link;
-    struct tcp_stack *stack;
+    struct ip_layer *ip;
     struct timer timer;
     struct ip_addr addr;
     uint8_t mac[RTE_ETHER_ADDR_LEN];
@@ -29,9 +28,10 @@ struct neighbour {
     enum neighbour_state state;
 };
 
-bool neighbour_table_init(struct neighbour_table *table)
+bool neighbour_table_init(struct neighbour_table *table, uint32_t parked_max)
 {
     table->generation = 1;
+    table->parked_max = MIN(parked_max, NEIGHBOUR_PARKED_MAX);
     return pool_init(&table->pool, sizeof(struct neighbour), NEIGHBOURS_MAX);
 }
 
@@ -47,16 +47,16 @@ static void invalidate_paths(struct neighbour_table *table)
     table->generation = table->generation % UINT32_MAX + 1;
 }
 
-static uint32_t bucket_of(const struct tcp_stack *stack, const struct ip_addr *addr)
+static uint32_t bucket_of(const struct ip_layer *ip, const struct ip_addr *addr)
 {
-    return (uint32_t)(tcp_hash_addr(stack, addr, 0) % NEIGHBOUR_BUCKETS);
+    return (uint32_t)(ip_hash(ip->hash_keys, addr, 0) % NEIGHBOUR_BUCKETS);
 }
 
-static struct neighbour *find(struct tcp_stack *stack, const struct ip_addr *addr)
+static struct neighbour *find(struct ip_layer *ip, const struct ip_addr *addr)
 {
     struct neighbour *neighbour;
 
-    LIST_FOREACH(neighbour, &stack->neighbours.buckets[bucket_of(stack, addr)], link)
+    LIST_FOREACH(neighbour, &ip->neighbours.buckets[bucket_of(ip, addr)], link)
         if (ip_addr_equal(&neighbour->addr, addr))
             break;
     return neighbour;
@@ -65,17 +65,17 @@ static struct neighbour *find(struct tcp_stack *stack, const struct ip_addr *add
 static void send_to(const struct neighbour *neighbour, struct rte_mbuf *frame)
 {
     if (neighbour->state == INCOMPLETE) {
-        neighbour->stack->counters.ip_unresolved++;
+        neighbour->ip->counters->ip_unresolved++;
         rte_pktmbuf_free(frame);
         return;
     }
     memcpy(rte_pktmbuf_mtod(frame, void *), neighbour->mac, sizeof(neighbour->mac));
-    tcp_emit(neighbour->stack, TCP_ROUTE_WIRE, frame);
+    neighbour->ip->upcalls->emit(neighbour->ip, frame);
 }
 
 static void release_parked(const struct neighbour *neighbour)
 {
-    struct neighbour_table *table = &neighbour->stack->neighbours;
+    struct neighbour_table *table = &neighbour->ip->neighbours;
     uint32_t kept = 0;
 
     for (uint32_t i = 0; i < table->parked_count; i++) {
@@ -90,7 +90,7 @@ static void release_parked(const struct neighbour *neighbour)
 static void enter(struct neighbour *neighbour, enum neighbour_state state, uint64_t duration_ns)
 {
     neighbour->state = state;
-    timer_start(&neighbour->stack->wheel, &neighbour->timer, neighbour->stack->now_ns + duration_ns);
+    timer_start(neighbour->ip->wheel, &neighbour->timer, *neighbour->ip->now_ns + duration_ns);
 }
 
 /* Paths look it up again, which shows whether it is still in use. */
@@ -98,7 +98,7 @@ static void go_stale(struct neighbour *neighbour)
 {
     neighbour->solicitations = 0;
     enter(neighbour, STALE, UNUSED_NS);
-    invalidate_paths(&neighbour->stack->neighbours);
+    invalidate_paths(&neighbour->ip->neighbours);
 }
 
 static void solicit(struct neighbour *neighbour, enum neighbour_state state)
@@ -107,11 +107,11 @@ static void solicit(struct neighbour *neighbour, enum neighbour_state state)
     const uint8_t *mac = state == PROBE && neighbour->solicitations == 0 ? neighbour->mac : NULL;
     struct ip_addr source;
 
-    if (tcp_pick_source(&neighbour->stack->config, &neighbour->addr, &source) == 0) {
+    if (tcp_pick_source(neighbour->ip->config, &neighbour->addr, &source) == 0) {
         if (ip_addr_is_v4(&source))
-            arp_solicit(neighbour->stack, &source, &neighbour->addr, mac);
+            arp_solicit(neighbour->ip, &source, &neighbour->addr, mac);
         else
-            ndp_solicit(neighbour->stack, &source, &neighbour->addr, mac);
+            ndp_solicit(neighbour->ip, &source, &neighbour->addr, mac);
     }
     enter(neighbour, state, FIRST_SOLICIT_NS << neighbour->solicitations++);
 }
@@ -119,7 +119,7 @@ static void solicit(struct neighbour *neighbour, enum neighbour_state state)
 static void age(struct timer *timer)
 {
     struct neighbour *neighbour = CONTAINER_OF(timer, struct neighbour, timer);
-    struct neighbour_table *table = &neighbour->stack->neighbours;
+    struct neighbour_table *table = &neighbour->ip->neighbours;
 
     if (neighbour->state == REACHABLE) {
         go_stale(neighbour);
@@ -133,27 +133,27 @@ static void age(struct timer *timer)
     }
 }
 
-static struct neighbour *create(struct tcp_stack *stack, const struct ip_addr *addr)
+static struct neighbour *create(struct ip_layer *ip, const struct ip_addr *addr)
 {
-    struct neighbour *neighbour = pool_get(&stack->neighbours.pool);
+    struct neighbour *neighbour = pool_get(&ip->neighbours.pool);
 
     if (!neighbour)
         return NULL;
-    *neighbour = (struct neighbour){.stack = stack, .timer.fire = age, .addr = *addr, .state = INCOMPLETE};
-    LIST_INSERT_HEAD(&stack->neighbours.buckets[bucket_of(stack, addr)], neighbour, link);
+    *neighbour = (struct neighbour){.ip = ip, .timer.fire = age, .addr = *addr, .state = INCOMPLETE};
+    LIST_INSERT_HEAD(&ip->neighbours.buckets[bucket_of(ip, addr)], neighbour, link);
     return neighbour;
 }
 
-void neighbour_learn(struct tcp_stack *stack, const struct ip_addr *addr, const uint8_t *mac,
+void neighbour_learn(struct ip_layer *ip, const struct ip_addr *addr, const uint8_t *mac,
                      enum neighbour_news news)
 {
-    if (route_next_hop(&stack->config, addr) == NULL || (mac && (mac[0] & RTE_ETHER_GROUP_ADDR)))
+    if (route_next_hop(ip->config, addr) == NULL || (mac && (mac[0] & RTE_ETHER_GROUP_ADDR)))
         return;
-    struct neighbour *neighbour = find(stack, addr);
+    struct neighbour *neighbour = find(ip, addr);
 
     /* Strangers may fill only half of the table. */
-    if (!neighbour && mac && news == NEIGHBOUR_ASKING && stack->neighbours.pool.in_use < NEIGHBOURS_MAX / 2)
-        neighbour = create(stack, addr);
+    if (!neighbour && mac && news == NEIGHBOUR_ASKING && ip->neighbours.pool.in_use < NEIGHBOURS_MAX / 2)
+        neighbour = create(ip, addr);
     if (!neighbour || (!mac && neighbour->state == INCOMPLETE))
         return;
     if (mac && (neighbour->state == INCOMPLETE || memcmp(neighbour->mac, mac, sizeof(neighbour->mac)) != 0)) {
@@ -166,16 +166,16 @@ void neighbour_learn(struct tcp_stack *stack, const struct ip_addr *addr, const 
 }
 
 /* The entry for remote's next hop, which is asked for if it is new or stale. */
-static struct neighbour *use(struct tcp_stack *stack, const struct ip_addr *remote)
+static struct neighbour *use(struct ip_layer *ip, const struct ip_addr *remote)
 {
-    const struct ip_addr *next_hop = route_next_hop(&stack->config, remote);
+    const struct ip_addr *next_hop = route_next_hop(ip->config, remote);
 
     if (!next_hop)
         return NULL;
-    struct neighbour *neighbour = find(stack, next_hop);
+    struct neighbour *neighbour = find(ip, next_hop);
 
     if (!neighbour) {
-        neighbour = create(stack, next_hop);
+        neighbour = create(ip, next_hop);
         if (neighbour)
             solicit(neighbour, INCOMPLETE);
     } else if (neighbour->state == STALE) {
@@ -184,37 +184,37 @@ static struct neighbour *use(struct tcp_stack *stack, const struct ip_addr *remo
     return neighbour;
 }
 
-int tcp_resolve(struct tcp_stack *stack, const struct ip_addr *remote)
+int neighbour_resolve(struct ip_layer *ip, const struct ip_addr *remote)
 {
-    if (tcp_is_local(&stack->config, remote))
+    if (tcp_is_local(ip->config, remote))
         return 0;
-    const struct neighbour *neighbour = use(stack, remote);
+    const struct neighbour *neighbour = use(ip, remote);
 
     return neighbour && neighbour->state != INCOMPLETE ? 0 : EINPROGRESS;
 }
 
-void neighbour_send(struct tcp_stack *stack, struct path *path, const struct ip_addr *remote,
+void neighbour_send(struct ip_layer *ip, struct path *path, const struct ip_addr *remote,
                     struct rte_mbuf *frame)
 {
-    struct neighbour_table *table = &stack->neighbours;
-    const struct neighbour *neighbour = use(stack, remote);
+    struct neighbour_table *table = &ip->neighbours;
+    const struct neighbour *neighbour = use(ip, remote);
 
     if (neighbour && neighbour->state != INCOMPLETE) {
         memcpy(path->headers, neighbour->mac, sizeof(neighbour->mac));
         path->generation = table->generation;
         send_to(neighbour, frame);
-    } else if (neighbour && table->parked_count < MIN(NEIGHBOUR_PARKED_MAX, stack->frames_budget / 8 + 1)) {
+    } else if (neighbour && table->parked_count < table->parked_max) {
         table->parked[table->parked_count++] = (struct parked_frame){.neighbour = neighbour, .frame = frame};
     } else {
-        stack->counters.ip_unresolved++;
+        ip->counters->ip_unresolved++;
         rte_pktmbuf_free(frame);
     }
 }
 
-void neighbour_doubt(struct tcp_stack *stack, const struct ip_addr *remote)
+void neighbour_doubt(struct ip_layer *ip, const struct ip_addr *remote)
 {
-    const struct ip_addr *next_hop = route_next_hop(&stack->config, remote);
-    struct neighbour *neighbour = next_hop ? find(stack, next_hop) : NULL;
+    const struct ip_addr *next_hop = route_next_hop(ip->config, remote);
+    struct neighbour *neighbour = next_hop ? find(ip, next_hop) : NULL;
 
     if (neighbour && neighbour->state == REACHABLE)
         go_stale(neighbour);

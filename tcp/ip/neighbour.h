@@ -11,6 +11,7 @@
 #define NEIGHBOUR_BUCKETS    1024U
 #define NEIGHBOUR_PARKED_MAX 64U
 
+struct ip_layer;
 struct neighbour;
 
 struct parked_frame {
@@ -20,7 +21,7 @@ struct parked_frame {
 
 struct neighbour_table {
     uint32_t generation; /* never 0, which a new path has */
-    uint32_t parked_count;
+    uint32_t parked_count, parked_max;
     struct pool pool;
     LIST_HEAD(, neighbour) buckets[NEIGHBOUR_BUCKETS];
     struct parked_frame parked[NEIGHBOUR_PARKED_MAX]; /* oldest first */
@@ -32,13 +33,16 @@ enum neighbour_news {
     NEIGHBOUR_ANSWERED,  /* it hears us */
 };
 
-bool neighbour_table_init(struct neighbour_table *table);
+/* At most parked_max frames will wait for their next hops to answer. */
+bool neighbour_table_init(struct neighbour_table *table, uint32_t parked_max);
 void neighbour_table_destroy(struct neighbour_table *table);
 /* mac may be NULL in an answer, which then confirms the known one. */
-void neighbour_learn(struct tcp_stack *stack, const struct ip_addr *addr, const uint8_t *mac,
+void neighbour_learn(struct ip_layer *ip, const struct ip_addr *addr, const uint8_t *mac,
                      enum neighbour_news news);
+/* As tcp_resolve(). */
+int neighbour_resolve(struct ip_layer *ip, const struct ip_addr *remote);
 /* Brings the path up to date and sends the frame, now or once the next hop answers. */
-void neighbour_send(struct tcp_stack *stack, struct path *path, const struct ip_addr *remote,
+void neighbour_send(struct ip_layer *ip, struct path *path, const struct ip_addr *remote,
                     struct rte_mbuf *frame);
 /* Traffic to remote goes unanswered, so its next hop is checked on next use. */
-void neighbour_doubt(struct tcp_stack *stack, const struct ip_addr *remote);
+void neighbour_doubt(struct ip_layer *ip, const struct ip_addr *remote);

@@ -1,5 +1,5 @@
-#include "../../../tcp/wheel.h"
 #include "host.h"
+#include "wheel.h"
 
 struct probe {
     struct timer timer;
