@@ -19,14 +19,15 @@ struct buffers {
 
 static volatile uint32_t result; /* so that no pass is optimised away */
 
-/* The sender copies and takes the CRC in one pass. The receiver must check before it places. */
+/* The sender takes the CRC of its copy. The receiver must check before it places. */
 static void pass_message(const struct buffers *buffers, bool both_ends)
 {
     for (size_t at = 0, count = 0; at < MESSAGE_BYTES; at += PAYLOAD_BYTES, count++) {
         uint8_t *frame = buffers->frames + count % FRAMES * FRAME_STRIDE;
         size_t length = MIN(PAYLOAD_BYTES, MESSAGE_BYTES - at);
 
-        result = crc32c_copy(CRC32C_START, frame, buffers->source + at, length);
+        copy_payload(frame, buffers->source + at, length);
+        result = crc32c_update(CRC32C_START, frame, length);
         if (both_ends) {
             result = crc32c_update(CRC32C_START, frame, length);
             copy_payload(buffers->sink + at, frame, length);

@@ -15,19 +15,18 @@ AVX2_INLINE __m256i add_pairs(__m256i sums, __m256i words)
 /* length is a multiple of a vector, and a block at most. */
 AVX2_INLINE uint64_t sum_vectors(const uint8_t *bytes, size_t length)
 {
-    struct source source = {.from = bytes};
     __m256i even = _mm256_setzero_si256();
     __m256i odd = even;
     size_t at = 0;
 
     for (; at + 4 * VECTOR_BYTES <= length; at += 4 * VECTOR_BYTES) {
-        even = add_pairs(even, take_vector(source, at));
-        odd = add_pairs(odd, take_vector(source, at + VECTOR_BYTES));
-        even = add_pairs(even, take_vector(source, at + 2 * VECTOR_BYTES));
-        odd = add_pairs(odd, take_vector(source, at + 3 * VECTOR_BYTES));
+        even = add_pairs(even, load_vector(bytes, at));
+        odd = add_pairs(odd, load_vector(bytes, at + VECTOR_BYTES));
+        even = add_pairs(even, load_vector(bytes, at + 2 * VECTOR_BYTES));
+        odd = add_pairs(odd, load_vector(bytes, at + 3 * VECTOR_BYTES));
     }
     for (; at < length; at += VECTOR_BYTES)
-        even = add_pairs(even, take_vector(source, at));
+        even = add_pairs(even, load_vector(bytes, at));
 
     __m256i lanes = _mm256_add_epi32(even, odd);
     __m256i wide = _mm256_add_epi64(_mm256_cvtepi32_epi64(_mm256_castsi256_si128(lanes)),
@@ -52,43 +51,42 @@ AVX2 uint16_t checksum_sum_avx2(const void *data, size_t length)
     return checksum_fold(sum + checksum_add_words(bytes, length % VECTOR_BYTES));
 }
 
+/* The empty asm statement keeps the compiler from turning a loop of these back into memcpy(). */
+AVX2_INLINE void copy_vector(uint8_t *to, const uint8_t *from, size_t offset)
+{
+    __m256i value = load_vector(from, offset);
+
+    __asm__("" : "+x"(value));
+    _mm256_storeu_si256((void *)(to + offset), value);
+}
+
 /*
  * Always forwards, with aligned stores. glibc turns to `rep movsb` for a jumbo frame's payload, which is slow
  * when source and destination are aligned differently, as headers make them.
  */
 AVX2 void copy_payload_avx2(void *restrict to, const void *restrict from, size_t length)
 {
-    struct source source = {.from = from, .to = to, .copying = true};
-
     if (length < 4 * VECTOR_BYTES) {
         memcpy(to, from, length);
         return;
     }
-    take_vector(source, 0);
+    copy_vector(to, from, 0);
     size_t last = length - 4 * VECTOR_BYTES;
     for (size_t at = VECTOR_BYTES - (uintptr_t)to % VECTOR_BYTES; at < last; at += 4 * VECTOR_BYTES) {
 #pragma GCC unroll 4
         for (size_t i = 0; i < 4; i++)
-            take_vector(source, at + i * VECTOR_BYTES);
+            copy_vector(to, from, at + i * VECTOR_BYTES);
     }
 #pragma GCC unroll 4
     for (size_t i = 0; i < 4; i++)
-        take_vector(source, last + i * VECTOR_BYTES);
+        copy_vector(to, from, last + i * VECTOR_BYTES);
 }
 
 AVX2 static uint32_t update(uint32_t crc, const void *data, size_t length)
 {
     if (length < CRC_CHAIN_BYTES)
-        return crc_chain(crc, (struct source){.from = data}, length);
+        return crc_chain(crc, data, length);
     return crc32c_update_isal(crc, data, length);
-}
-
-AVX2 static uint32_t copy(uint32_t crc, void *restrict to, const void *restrict from, size_t length)
-{
-    if (length < CRC_CHAIN_BYTES)
-        return crc_chain(crc, (struct source){.from = from, .to = to, .copying = true}, length);
-    copy_payload_avx2(to, from, length);
-    return crc32c_update_isal(crc, to, length);
 }
 
 static bool prepare(void)
@@ -97,4 +95,4 @@ static bool prepare(void)
     return __builtin_cpu_supports("avx2");
 }
 
-const struct crc_kernels crc_avx2 = {"avx2", prepare, update, copy, checksum_sum_avx2, copy_payload_avx2};
+const struct crc_kernels crc_avx2 = {"avx2", prepare, update, checksum_sum_avx2, copy_payload_avx2};

@@ -27,11 +27,6 @@ uint32_t crc32c_update(uint32_t crc, const void *data, size_t length)
     return chosen.crc32c_update(crc, data, length);
 }
 
-uint32_t crc32c_copy(uint32_t crc, void *restrict to, const void *restrict from, size_t length)
-{
-    return chosen.crc32c_copy(crc, to, from, length);
-}
-
 uint16_t checksum_sum(const void *data, size_t length)
 {
     return chosen.checksum_sum(data, length);

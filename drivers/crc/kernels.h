@@ -11,7 +11,6 @@ struct crc_kernels {
     /* False if the variant does not suit this CPU. Must come before any other call. */
     bool (*prepare)(void);
     uint32_t (*crc32c_update)(uint32_t crc, const void *data, size_t length);
-    uint32_t (*crc32c_copy)(uint32_t crc, void *restrict to, const void *restrict from, size_t length);
     uint16_t (*checksum_sum)(const void *data, size_t length);
     void (*copy_payload)(void *restrict to, const void *restrict from, size_t length);
 };

@@ -13,11 +13,6 @@ uint32_t crc32c_update_isal(uint32_t crc, const void *data, size_t length)
     return crc32_iscsi(bytes, (int)length, crc);
 }
 
-static uint32_t copy_then_crc(uint32_t crc, void *restrict to, const void *restrict from, size_t length)
-{
-    return crc32c_update_isal(crc, memcpy(to, from, length), length);
-}
-
 static uint16_t sum(const void *data, size_t length)
 {
     return checksum_fold(checksum_add_words(data, length));
@@ -33,4 +28,4 @@ static bool prepare(void)
     return true;
 }
 
-const struct crc_kernels crc_portable = {"portable", prepare, crc32c_update_isal, copy_then_crc, sum, copy};
+const struct crc_kernels crc_portable = {"portable", prepare, crc32c_update_isal, sum, copy};

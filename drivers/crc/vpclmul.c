@@ -49,32 +49,31 @@ CLMUL_INLINE __m128i move_crc(uint64_t crc, size_t words)
 /* length is from CRC_CHAIN_BYTES to BLOCK_BYTES. */
 CLMUL static uint32_t crc_block(uint32_t crc, const uint8_t *data, size_t length)
 {
-    const struct source source = {.from = data};
     const size_t words = length / WORD_BYTES;
     const size_t folded_bytes = (length - FOLD_BYTES) / ROUND_BYTES * FOLD_BYTES + FOLD_BYTES;
     const size_t chain_bytes = (words - folded_bytes / WORD_BYTES) / CHAINS * WORD_BYTES;
     const __m256i fold = _mm256_broadcastsi128_si256(
         _mm_cvtepu32_epi64(_mm_loadl_epi64((const void *)power(FOLD_BYTES / WORD_BYTES))));
-    __m256i low = take_vector(source, 0);
-    __m256i high = take_vector(source, VECTOR_BYTES);
+    __m256i low = load_vector(data, 0);
+    __m256i high = load_vector(data, VECTOR_BYTES);
     uint64_t chains[CHAINS] = {0};
     size_t at = folded_bytes;
 
     for (size_t next = FOLD_BYTES; next < folded_bytes; next += FOLD_BYTES, at += CHAIN_BYTES) {
-        low = multiply(low, fold) ^ take_vector(source, next);
-        high = multiply(high, fold) ^ take_vector(source, next + VECTOR_BYTES);
+        low = multiply(low, fold) ^ load_vector(data, next);
+        high = multiply(high, fold) ^ load_vector(data, next + VECTOR_BYTES);
 #pragma GCC unroll 9
         for (size_t i = 0; i < CHAINS * CHAIN_BYTES / WORD_BYTES; i++)
             chains[i % CHAINS] =
-                crc_word(chains[i % CHAINS], source, at + i % CHAINS * chain_bytes + i / CHAINS * WORD_BYTES);
+                crc_word(chains[i % CHAINS], data, at + i % CHAINS * chain_bytes + i / CHAINS * WORD_BYTES);
     }
     for (; at < folded_bytes + chain_bytes; at += WORD_BYTES) {
 #pragma GCC unroll 3
         for (size_t i = 0; i < CHAINS; i++)
-            chains[i] = crc_word(chains[i], source, at + i * chain_bytes);
+            chains[i] = crc_word(chains[i], data, at + i * chain_bytes);
     }
     for (at += 2 * chain_bytes; at < words * WORD_BYTES; at += WORD_BYTES)
-        chains[2] = crc_word(chains[2], source, at);
+        chains[2] = crc_word(chains[2], data, at);
 
     const size_t beyond_fold = words - 2 - folded_bytes / WORD_BYTES;
     const size_t chain_words = chain_bytes / WORD_BYTES;
@@ -84,7 +83,7 @@ CLMUL static uint32_t crc_block(uint32_t crc, const uint8_t *data, size_t length
                    move_crc(chains[1], beyond_fold - 2 * chain_words) ^ move_crc(crc, words - 2);
     uint64_t merged = _mm_crc32_u64(_mm_crc32_u64(0, (uint64_t)pair[0]), (uint64_t)pair[1]) ^ chains[2];
 
-    return crc_tail((uint32_t)merged, source, length);
+    return crc_tail((uint32_t)merged, data, length);
 }
 
 /* Half blocks, so that the last piece is never too short. Not inlined: a short input saves no registers. */
@@ -98,20 +97,8 @@ __attribute__((noinline)) static uint32_t crc_blocks(uint32_t crc, const uint8_t
 AVX2 static uint32_t update(uint32_t crc, const void *data, size_t length)
 {
     if (length < CRC_CHAIN_BYTES)
-        return crc_chain(crc, (struct source){.from = data}, length);
+        return crc_chain(crc, data, length);
     return length <= BLOCK_BYTES ? crc_block(crc, data, length) : crc_blocks(crc, data, length);
-}
-
-/*
- * Only short inputs take one pass. Storing from inside crc_block() measures up to half as slow again as
- * copying first, because the chains have to store word by word.
- */
-AVX2 static uint32_t copy(uint32_t crc, void *restrict to, const void *restrict from, size_t length)
-{
-    if (length < CRC_CHAIN_BYTES)
-        return crc_chain(crc, (struct source){.from = from, .to = to, .copying = true}, length);
-    copy_payload_avx2(to, from, length);
-    return crc_blocks(crc, to, length);
 }
 
 AVX2 static void fill_powers(void)
@@ -133,5 +120,4 @@ static bool prepare(void)
     return true;
 }
 
-const struct crc_kernels crc_vpclmul = {"vpclmul", prepare,           update,
-                                        copy,      checksum_sum_avx2, copy_payload_avx2};
+const struct crc_kernels crc_vpclmul = {"vpclmul", prepare, update, checksum_sum_avx2, copy_payload_avx2};

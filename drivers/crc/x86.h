@@ -17,65 +17,45 @@
 uint16_t checksum_sum_avx2(const void *data, size_t length);
 void copy_payload_avx2(void *restrict to, const void *restrict from, size_t length);
 
-/*
- * A CRC kernel reads through this, so that one body serves with and without a copy: copying is known at
- * compile time. The empty asm statements keep the compiler from reading a changing source twice.
- */
-struct source {
-    const uint8_t *from;
-    uint8_t *to;
-    bool copying;
-};
-
-AVX2_INLINE uint64_t take_scalar(struct source source, size_t offset, size_t size)
+AVX2_INLINE uint64_t load_scalar(const uint8_t *data, size_t offset, size_t size)
 {
     uint64_t value = 0;
 
-    memcpy(&value, source.from + offset, size);
-    if (source.copying) {
-        __asm__("" : "+r"(value));
-        memcpy(source.to + offset, &value, size);
-    }
+    memcpy(&value, data + offset, size);
     return value;
 }
 
-AVX2_INLINE __m256i take_vector(struct source source, size_t offset)
+AVX2_INLINE __m256i load_vector(const uint8_t *data, size_t offset)
 {
-    __m256i value = _mm256_loadu_si256((const void *)(source.from + offset));
-
-    if (source.copying) {
-        __asm__("" : "+x"(value));
-        _mm256_storeu_si256((void *)(source.to + offset), value);
-    }
-    return value;
+    return _mm256_loadu_si256((const void *)(data + offset));
 }
 
-AVX2_INLINE uint64_t crc_word(uint64_t crc, struct source source, size_t offset)
+AVX2_INLINE uint64_t crc_word(uint64_t crc, const uint8_t *data, size_t offset)
 {
-    return _mm_crc32_u64(crc, take_scalar(source, offset, WORD_BYTES));
+    return _mm_crc32_u64(crc, load_scalar(data, offset, WORD_BYTES));
 }
 
 /* The last length % 8 bytes. */
-AVX2_INLINE uint32_t crc_tail(uint32_t crc, struct source source, size_t length)
+AVX2_INLINE uint32_t crc_tail(uint32_t crc, const uint8_t *data, size_t length)
 {
     if (length & 4)
-        crc = _mm_crc32_u32(crc, (uint32_t)take_scalar(source, length & ~(size_t)7, 4));
+        crc = _mm_crc32_u32(crc, (uint32_t)load_scalar(data, length & ~(size_t)7, 4));
     if (LIKELY(length % 4 == 0)) /* MPA pads to four */
         return crc;
     if (length & 2)
-        crc = _mm_crc32_u16(crc, (uint16_t)take_scalar(source, length & ~(size_t)3, 2));
+        crc = _mm_crc32_u16(crc, (uint16_t)load_scalar(data, length & ~(size_t)3, 2));
     if (length & 1)
-        crc = _mm_crc32_u8(crc, (uint8_t)take_scalar(source, length - 1, 1));
+        crc = _mm_crc32_u8(crc, (uint8_t)load_scalar(data, length - 1, 1));
     return crc;
 }
 
-AVX2_INLINE uint32_t crc_chain(uint64_t crc, struct source source, size_t length)
+AVX2_INLINE uint32_t crc_chain(uint64_t crc, const uint8_t *data, size_t length)
 {
     size_t at = 0;
 
     for (; at + 2 * WORD_BYTES <= length; at += 2 * WORD_BYTES)
-        crc = crc_word(crc_word(crc, source, at), source, at + WORD_BYTES);
+        crc = crc_word(crc_word(crc, data, at), data, at + WORD_BYTES);
     if (length & WORD_BYTES)
-        crc = crc_word(crc, source, at);
-    return crc_tail((uint32_t)crc, source, length);
+        crc = crc_word(crc, data, at);
+    return crc_tail((uint32_t)crc, data, length);
 }

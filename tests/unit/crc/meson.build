@@ -1,2 +1,2 @@
 test('crc', executable('test-crc', 'test_kernels.c',
-    include_directories: crc_private_include, dependencies: [crc, criterion, threads]), suite: 'unit', timeout: 120)
+    include_directories: crc_private_include, dependencies: [crc, criterion]), suite: 'unit', timeout: 120)

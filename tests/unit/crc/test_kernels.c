@@ -1,7 +1,5 @@
 /* Every variant that this CPU can run, against references that work a bit or a byte at a time. */
 #include <criterion/criterion.h>
-#include <pthread.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -111,19 +109,12 @@ static void check_copies(const struct crc_kernels *kernels, uint8_t *to, const u
     uint8_t *first = to - MIN((size_t)(to - sink), MARGIN_BYTES);
     uint8_t *end = to + MIN((size_t)(sink + AREA_BYTES - to), length + MARGIN_BYTES);
 
-    for (int with_crc = 0; with_crc < 2; with_crc++) {
-        memset(first, UNTOUCHED, end - first);
-        if (with_crc)
-            require(kernels->crc32c_copy(CRC32C_START, to, from, length) ==
-                        reference_crc(CRC32C_START, from, length),
-                    "CRC", kernels, length);
-        else
-            kernels->copy_payload(to, from, length);
-        require(memcmp(to, from, length) == 0, "copy", kernels, length);
-        memset(to, UNTOUCHED, length);
-        for (const uint8_t *byte = first; byte < end; byte++)
-            require(*byte == UNTOUCHED, "byte beside the copy", kernels, length);
-    }
+    memset(first, UNTOUCHED, end - first);
+    kernels->copy_payload(to, from, length);
+    require(memcmp(to, from, length) == 0, "copy", kernels, length);
+    memset(to, UNTOUCHED, length);
+    for (const uint8_t *byte = first; byte < end; byte++)
+        require(*byte == UNTOUCHED, "byte beside the copy", kernels, length);
 }
 
 Test(kernels, crc_matches_the_reference)
@@ -158,39 +149,8 @@ Test(kernels, public_calls_give_the_published_values)
     static const uint8_t rfc3720[32] = {0};
 
     cr_assert_eq(~crc32c_update(CRC32C_START, rfc3720, sizeof(rfc3720)), 0x8a9136aa);
-    cr_assert_eq(~crc32c_copy(CRC32C_START, sink, "123456789", 9), 0xe3069283);
+    cr_assert_eq(~crc32c_update(CRC32C_START, "123456789", 9), 0xe3069283);
     cr_assert_eq(be16toh(checksum_sum(rfc1071, sizeof(rfc1071))), 0xddf2);
-    copy_payload(sink + 9, "abc", 4);
-    cr_assert_str_eq((char *)sink, "123456789abc");
-}
-
-#define RACED_BYTES 1403U
-
-static atomic_bool stop_scribbling;
-
-static void *scribble(void *unused)
-{
-    for (int round = 0; !atomic_load(&stop_scribbling); round++)
-        memset(source, round, RACED_BYTES);
-    return unused;
-}
-
-static void check_race(const struct crc_kernels *kernels, uint8_t *to, const uint8_t *from, size_t length)
-{
-    for (int round = 0; round < 20000; round++) {
-        uint32_t crc = kernels->crc32c_copy(CRC32C_START, to, from, length);
-
-        require(crc == crc32c_update(CRC32C_START, to, length), "CRC", kernels, length);
-    }
-}
-
-Test(kernels, crc_is_of_the_copy_while_the_source_changes)
-{
-    pthread_t thread;
-
-    cr_assert_eq(pthread_create(&thread, NULL, scribble, NULL), 0);
-    check_length(check_race, 63);
-    check_length(check_race, RACED_BYTES);
-    atomic_store(&stop_scribbling, true);
-    pthread_join(thread, NULL);
+    copy_payload(sink, "abc", 4);
+    cr_assert_str_eq((char *)sink, "abc");
 }

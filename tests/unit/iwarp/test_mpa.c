@@ -1,4 +1,6 @@
 #include <criterion/criterion.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include <iwarp/mpa.h>
@@ -108,6 +110,34 @@ Test(mpa, a_segment_is_read_ahead_only_if_a_marker_proves_it_one_whole_fpdu)
     cr_assert_not(mpa_read_ahead((struct mpa_half){492, true, true}, &segment, &ulpdu));
     segment.length = frame_example_send(8, 2, out);
     cr_assert_not(mpa_read_ahead((struct mpa_half){8, true, true}, &segment, &ulpdu));
+}
+
+static uint8_t changing[1403];
+static atomic_bool stop_scribbling;
+
+static void *scribble(void *unused)
+{
+    for (int round = 0; !atomic_load(&stop_scribbling); round++)
+        memset(changing, round, sizeof(changing));
+    return unused;
+}
+
+Test(mpa, the_crc_is_of_the_copy_while_the_source_changes)
+{
+    uint8_t out[2048];
+    pthread_t thread;
+
+    cr_assert_eq(pthread_create(&thread, NULL, scribble, NULL), 0);
+    for (uint32_t round = 0; round < 200000; round++) {
+        const struct mpa_half start = {.markers = round & 1, .crc = true};
+        struct mpa_half half = start;
+        uint32_t length = frame(&half, out, changing, round & 2 ? sizeof(changing) : 63);
+
+        if (read_one(start, out, length) != MPA_WHOLE)
+            cr_assert_fail("round %u", round);
+    }
+    atomic_store(&stop_scribbling, true);
+    pthread_join(thread, NULL);
 }
 
 enum {

@@ -9,11 +9,8 @@
 
 uint32_t crc32c_update(uint32_t crc, const void *data, size_t length);
 
-/* Copies, and returns the CRC of the bytes written, even if another thread is changing the source. */
-uint32_t crc32c_copy(uint32_t crc, void *restrict to, const void *restrict from, size_t length);
-
 /* The Internet checksum's sum (RFC 1071) in memory order, folded but not inverted. */
 uint16_t checksum_sum(const void *data, size_t length);
 
-/* memcpy, tuned for payload on its way from a frame to registered memory. */
+/* memcpy, tuned for payload on its way between a frame and registered memory. */
 void copy_payload(void *restrict to, const void *restrict from, size_t length);

@@ -7,9 +7,6 @@
 #include <iwarp/term_code.h>
 #include <iwarp/wire.h>
 
-/* From here up, one fused pass beats a copy and then a CRC. */
-#define MPA_FUSED_COPY_BYTES_MIN 512U
-
 /* One direction of a stream. */
 struct mpa_half {
     uint32_t offset; /* of the next FPDU, from the end of the start-up frame; may wrap */
@@ -38,12 +35,10 @@ static inline uint32_t mpa_mulpdu(const struct mpa_half *half, uint32_t room)
     return room > overhead ? MIN(room - overhead, MPA_MULPDU_MAX) : 0;
 }
 
-/* An FPDU being written. */
+/* An FPDU being written. Its CRC is taken from the copy, so it holds even if the source is changing. */
 struct mpa_writer {
     struct mpa_half half;
     uint8_t *start, *length_field, *cursor;
-    const uint8_t *summed; /* crc covers from start to here */
-    uint32_t crc;
     uint32_t ulpdu_length;
 };
 
@@ -61,36 +56,31 @@ static inline void mpa_write_due_marker(struct mpa_writer *writer)
     writer->cursor += MPA_MARKER_BYTES;
 }
 
+static inline void mpa_write_unmarked(struct mpa_writer *writer, const uint8_t *data, uint32_t length)
+{
+    copy_payload(writer->cursor, data, length);
+    writer->cursor += length;
+}
+
 static inline void mpa_write(struct mpa_writer *writer, const void *data, uint32_t length)
 {
-    const uint8_t *from = data;
-
-    if (writer->half.markers) {
-        while (length > 0) {
-            mpa_write_due_marker(writer);
-            uint32_t piece = MIN(length, mpa_bytes_before_marker(mpa_writer_offset(writer)));
-            copy_payload(writer->cursor, from, piece);
-            writer->cursor += piece;
-            from += piece;
-            length -= piece;
-        }
+    if (!writer->half.markers) {
+        mpa_write_unmarked(writer, data, length);
         return;
     }
-    if (length >= MPA_FUSED_COPY_BYTES_MIN && writer->half.crc) {
-        writer->crc = crc32c_update(writer->crc, writer->summed, (size_t)(writer->cursor - writer->summed));
-        writer->crc = crc32c_copy(writer->crc, writer->cursor, from, length);
-        writer->summed = writer->cursor + length;
-    } else {
-        memcpy(writer->cursor, from, length);
+    for (uint32_t done = 0, piece; done < length; done += piece) {
+        mpa_write_due_marker(writer);
+        piece = MIN(length - done, mpa_bytes_before_marker(mpa_writer_offset(writer)));
+        mpa_write_unmarked(writer, (const uint8_t *)data + done, piece);
     }
-    writer->cursor += length;
 }
 
 /* Write exactly ulpdu_length bytes, at most mpa_mulpdu() of the room at out, and then end. */
 static inline struct mpa_writer mpa_write_begin(const struct mpa_half *half, uint8_t *out,
                                                 uint32_t ulpdu_length)
 {
-    struct mpa_writer writer = {*half, out, out, out, out, CRC32C_START, ulpdu_length};
+    struct mpa_writer writer = {
+        .half = *half, .start = out, .length_field = out, .cursor = out, .ulpdu_length = ulpdu_length};
     __be16 length = htobe16((uint16_t)ulpdu_length);
 
     mpa_write_due_marker(&writer);
@@ -126,7 +116,7 @@ static inline uint32_t mpa_write_end(struct mpa_half *half, struct mpa_writer *w
     writer->cursor += mpa_pad_bytes(writer->ulpdu_length);
     mpa_write_due_marker(writer);
     if (half->crc)
-        crc = htole32(~crc32c_update(writer->crc, writer->summed, (size_t)(writer->cursor - writer->summed)));
+        crc = htole32(~crc32c_update(CRC32C_START, writer->start, (size_t)(writer->cursor - writer->start)));
     memcpy(writer->cursor, &crc, sizeof(crc));
     writer->cursor += sizeof(crc);
     half->offset = mpa_writer_offset(writer);
@@ -155,8 +145,7 @@ enum mpa_status {
 enum mpa_status mpa_read_scattered(struct mpa_half *half, struct span_cursor *stream,
                                    struct mpa_ulpdu *ulpdu);
 
-/* Checks the next FPDU of a stream that has bytes left. Only if it is whole do half and stream move past it.
- */
+/* Checks the next FPDU of a stream that has bytes left. Half and stream move past it only if it is whole. */
 static inline enum mpa_status mpa_read(struct mpa_half *half, struct span_cursor *stream,
                                        struct mpa_ulpdu *ulpdu)
 {
