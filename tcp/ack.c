@@ -1,5 +1,4 @@
-/* What an acknowledgement tells the sender: progress, the peer's window, round-trip time and delivery rate.
- */
+/* What an ACK tells the sender: progress, the peer's window, round-trip time and delivery rate. */
 #include "conn.h"
 
 #define MIN_RTT_LIFE_S 60U

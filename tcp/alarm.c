@@ -1,5 +1,4 @@
-/* A connection's deadlines. None is started or stopped: the state says which apply, and the earliest is set.
- */
+/* A connection's deadlines. None is started or stopped: its state says which apply, and the first is set. */
 #include "conn.h"
 
 #define RTO_INITIAL_NS     NS_PER_S

@@ -152,8 +152,7 @@ void tcp_send_empty_probe(struct tcp_conn *conn)
     tcp_send_control(conn->stack, &conn->path, &conn->flow, &header);
 }
 
-/* With no keep-alive on the local route, nothing else would make up for the reset. Steering puts both ends
- * here. */
+/* The local route has no keep-alive to make up for a lost reset. Steering puts both ends in this stack. */
 static void orphan_other_end(const struct tcp_conn *conn)
 {
     const struct flow *flow = &conn->flow;

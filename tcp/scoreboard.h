@@ -68,8 +68,7 @@ static inline uint32_t sent_end(const struct sent *sent)
 
 void scoreboard_init(struct scoreboard *board);
 void scoreboard_clear(struct tcp_conn *conn);
-/* Leaves length bytes in sent, which is unsent or lost, and the rest in a new segment. False without memory.
- */
+/* Cuts an unsent or lost segment after length bytes. False without memory. */
 bool scoreboard_split(struct tcp_conn *conn, struct sent *sent, uint32_t length);
 void scoreboard_ack(struct tcp_conn *conn, const struct tcp_header *header, struct delivery *delivery);
 void scoreboard_sack(struct tcp_conn *conn, const struct tcp_header *header, struct delivery *delivery);

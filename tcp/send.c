@@ -6,8 +6,7 @@
 
 /* The burst that may follow a pause. */
 #define PACE_CREDIT_NS NS_PER_MS
-/* Time that a core may make up after waking late. A rate that it could not keep would be measured as the
- * path's. */
+/* What a core may make up after waking late, lest its own slowness be measured as the path's. */
 #define PACE_CATCH_UP_NS (10 * NS_PER_MS)
 /* It sleeps at least this long, so that a fast flow leaves in bursts worth a turn. */
 #define PACE_SLEEP_MIN_NS (20 * NS_PER_US)

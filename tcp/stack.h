@@ -59,8 +59,7 @@ struct tcp_stack {
     struct ip_layer ip;
 };
 
-/* With more connections than the cache holds, a visit to one is a chain of misses unless they are begun
- * early. */
+/* Once connections outgrow the cache, a visit to one is a chain of misses unless it is prefetched. */
 static inline bool tcp_is_crowded(const struct tcp_stack *stack)
 {
     return stack->gauges.connections > CACHED_CONNECTIONS;

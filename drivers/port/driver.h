@@ -3,8 +3,7 @@
 
 #include <port/port.h>
 
-#define FRAME_OVERHEAD_BYTES (RTE_ETHER_HDR_LEN + RTE_VLAN_HLEN)
-#define LINK_POLL_NS         (100 * NS_PER_MS)
+#define LINK_POLL_NS (100 * NS_PER_MS)
 
 /* What a kind of port needs from DPDK. It comes with defaults that suit a port that copies. */
 struct port_plan {
@@ -39,6 +38,12 @@ struct port_driver {
 extern const struct port_driver loop_driver, memif_driver, tap_driver, packet_driver, xdp_driver, pci_driver,
     vdev_driver;
 
+/* The longest frame to make room for. A peer may send a standard one, however low our MTU is. */
+static inline uint32_t port_frame_bytes(const struct port *port)
+{
+    return (uint32_t)MAX(port->mtu, RTE_ETHER_MTU) + RTE_ETHER_HDR_LEN + RTE_VLAN_HLEN;
+}
+
 /* eal.c. With pci_address NULL, DPDK gets heap_bytes of ordinary memory, and probes nothing. */
 bool eal_start(const char *pci_address, uint64_t heap_bytes, struct port_error *error);
 /* Fails with what was being done, what DPDK has logged since the last call, and the kind's remedy. */
@@ -57,8 +62,6 @@ bool interface_check(struct port *port, const struct port_params *params, uint16
                      struct port_error *error);
 bool interface_start(struct port *port, struct port_error *error);
 void interface_warn_of_offloads(const char *name, bool sees_merged_frames);
-bool has_capability(int capability);
-
 uint64_t interface_service(struct port *port, const struct port_pause *pause, uint64_t now_ns);
 
 struct interface_queues {
@@ -67,11 +70,13 @@ struct interface_queues {
 
 struct interface_queues interface_queues(const char *name);
 
-/* sockets.c. DPDK's drivers do not tell their descriptors. Lists those that match, in ascending order. */
+/* process.c */
+/* DPDK's drivers do not tell their descriptors. Lists those that match, in ascending order. */
 uint32_t sockets_find(bool (*matches)(int fd, const struct port *port), const struct port *port, int *fds,
                       uint32_t room);
 /* An integer at SOL_SOCKET, or -1. */
 int socket_option(int fd, int name);
+bool has_capability(int capability);
 
 /* nic.c */
 bool pci_check_hugepages(uint64_t needed_bytes, struct port_error *error);

@@ -8,6 +8,7 @@
 #define RSS_FLOWS         (RTE_ETH_RSS_NONFRAG_IPV4_TCP | RTE_ETH_RSS_NONFRAG_IPV6_TCP)
 #define RSS_KEY_BYTES     40 /* for a driver that does not say */
 #define RSS_KEY_BYTES_MAX 256
+#define RSS_TABLE_MAX     2048
 
 static struct {
     struct rte_eth_conf conf;
@@ -97,7 +98,7 @@ bool ethdev_configure(struct port *port, const struct port_params *params, const
 /* A NIC that refuses the table only costs hand-offs: the cores check where each frame belongs. */
 static void set_rss_table(const struct port *port)
 {
-    struct rte_eth_rss_reta_entry64 groups[2048 / RTE_ETH_RETA_GROUP_SIZE];
+    struct rte_eth_rss_reta_entry64 groups[RSS_TABLE_MAX / RTE_ETH_RETA_GROUP_SIZE];
     struct rte_eth_dev_info info;
 
     for (uint32_t group = 0; group < ARRAY_COUNT(groups); group++) {
@@ -106,8 +107,7 @@ static void set_rss_table(const struct port *port)
             groups[group].reta[i] =
                 (uint16_t)((group * RTE_ETH_RETA_GROUP_SIZE + i) % wanted.rss_table_size % port->queue_count);
     }
-    if (rte_eth_dev_info_get(port->id, &info) != 0 ||
-        info.reta_size > ARRAY_COUNT(groups) * RTE_ETH_RETA_GROUP_SIZE ||
+    if (rte_eth_dev_info_get(port->id, &info) != 0 || info.reta_size > RSS_TABLE_MAX ||
         rte_eth_dev_rss_reta_update(port->id, groups, info.reta_size) != 0)
         log_warning("%s refused the RSS table, so cores will pass frames to each other", port->driver_name);
 }

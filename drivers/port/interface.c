@@ -2,7 +2,6 @@
 #include "driver.h"
 
 #include <net/if_arp.h>
-#include <sys/capability.h>
 #include <sys/ioctl.h>
 
 #include <linux/ethtool.h>
@@ -102,14 +101,4 @@ uint64_t interface_service(struct port *port, const struct port_pause *pause, ui
     port->link_up =
         netdev_ioctl(port->spec.target, SIOCGIFFLAGS, &request) == 0 && (request.ifr_flags & IFF_RUNNING);
     return now_ns + LINK_POLL_NS;
-}
-
-bool has_capability(int capability)
-{
-    cap_t held = cap_get_proc();
-    cap_flag_value_t value = CAP_CLEAR;
-
-    cap_get_flag(held, capability, CAP_EFFECTIVE, &value);
-    cap_free(held);
-    return value == CAP_SET;
 }

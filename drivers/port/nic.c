@@ -4,18 +4,14 @@
 #include <glob.h>
 #include <unistd.h>
 
-#define NIC_DESCRIPTORS 1024
-
 static void plan_nic(struct port *port, const struct port_params *params, struct port_plan *plan)
 {
     port->mtu = params->mtu ? params->mtu : RTE_ETHER_MTU;
     port->queue_count = (uint16_t)params->core_count;
     /* NICs count buffers in kibibytes, and want room for two tags and the FCS. */
-    plan->room_bytes = (uint32_t)round_up((size_t)MAX(port->mtu, RTE_ETHER_MTU) + FRAME_OVERHEAD_BYTES +
-                                              RTE_VLAN_HLEN + RTE_ETHER_CRC_LEN,
-                                          1024);
-    plan->descriptors = NIC_DESCRIPTORS;
-    plan->frames_per_queue = 2 * NIC_DESCRIPTORS;
+    plan->room_bytes =
+        (uint32_t)round_up((size_t)port_frame_bytes(port) + RTE_VLAN_HLEN + RTE_ETHER_CRC_LEN, 1024);
+    plan->frames_per_queue = 2U * plan->descriptors;
     plan->is_nic = true;
 }
 

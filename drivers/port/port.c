@@ -5,9 +5,9 @@
 
 #include <port/frames.h>
 
-#define EAL_HEAP_BYTES                                                                                       \
-    (UINT64_C(32) << 20) /* for rings, caches and drivers; only what is used is resident                     \
-                          */
+/* For rings, caches and drivers. Only what is used is resident. */
+#define EAL_HEAP_BYTES      (UINT64_C(32) << 20)
+#define DEFAULT_DESCRIPTORS 1024
 
 static const struct port_driver *const drivers[] = {
     [PORT_LOOP] = &loop_driver,     [PORT_MEMIF] = &memif_driver, [PORT_TAP] = &tap_driver,
@@ -30,10 +30,8 @@ static void derive_mac(struct port *port, const struct port_params *params)
 static struct frames_params size_pool(struct port *port, const struct port_params *params,
                                       const struct port_plan *plan)
 {
-    uint32_t room_bytes = plan->room_bytes;
+    uint32_t room_bytes = plan->room_bytes ? plan->room_bytes : port_frame_bytes(port);
 
-    if (room_bytes == 0)
-        room_bytes = (uint32_t)MAX(port->mtu, RTE_ETHER_MTU) + FRAME_OVERHEAD_BYTES;
     port->keepable_frames = (uint32_t)(params->memory_bytes / frames_stride_bytes(room_bytes));
     return (struct frames_params){
         .name = "frames",
@@ -77,7 +75,7 @@ static bool probe(struct port *port, const struct port_plan *plan, struct port_e
 
 static bool bring_up(struct port *port, const struct port_params *params, struct port_error *error)
 {
-    struct port_plan plan = {.descriptors = 1024};
+    struct port_plan plan = {.descriptors = DEFAULT_DESCRIPTORS};
 
     derive_mac(port, params);
     if (!port->driver->plan(port, params, &plan, error))

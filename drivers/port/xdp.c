@@ -72,9 +72,7 @@ static bool xdp_plan(struct port *port, const struct port_params *params, struct
         return port_fail(
             error, "%s has an MTU of %d, too large for XDP; use packet:%s, or run: ip link set %s mtu %d",
             name, request.ifr_mtu, name, name, XDP_MTU_MAX);
-    if (!count_queues(port, params, error))
-        return false;
-    if (!check_program(name, error))
+    if (!count_queues(port, params, error) || !check_program(name, error))
         return false;
     /* The dispatcher would leave pinned files behind. */
     setenv("LIBXDP_SKIP_DISPATCHER", "1", 1);
@@ -83,7 +81,7 @@ static bool xdp_plan(struct port *port, const struct port_params *params, struct
     port->capabilities = UINT64_C(1) << CAP_NET_ADMIN;
     (void)snprintf(plan->device, sizeof(plan->device), "net_af_xdp0,iface=%s,queue_count=%u", name,
                    port->queue_count);
-    plan->room_bytes = (uint32_t)MAX(port->mtu, RTE_ETHER_MTU) + FRAME_OVERHEAD_BYTES + XDP_PACKET_HEADROOM;
+    plan->room_bytes = port_frame_bytes(port) + XDP_PACKET_HEADROOM;
     plan->descriptors = XDP_DESCRIPTORS;
     plan->frames_per_queue = 2 * XDP_DESCRIPTORS;
     plan->keeps_mac = true;

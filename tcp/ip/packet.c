@@ -128,8 +128,7 @@ bool packet_checksums_ok(const struct packet *packet)
 {
     uint64_t flags = packet->frame->ol_flags;
 
-    /* The GOOD bit is also set in NONE, by which a port vouches for data whose checksum was never filled in.
-     */
+    /* GOOD's bit is also set in NONE, by which a port vouches for a checksum that was never filled in. */
     if (!packet->is_v6 && !(flags & RTE_MBUF_F_RX_IP_CKSUM_GOOD) &&
         rte_raw_cksum(packet->l3, (size_t)(packet->l4 - packet->l3)) != 0xffff)
         return false;

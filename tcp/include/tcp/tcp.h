@@ -91,8 +91,7 @@ struct tcp_callbacks {
     uint64_t (*arrived_ahead)(void *owner, uint64_t offset, struct span payload);
     void (*skipped)(void *owner, uint32_t length, uint64_t receipt);
 
-    /* May be NULL. Among many connections, callbacks are about to come for this owner: first far, then near.
-     */
+    /* May be NULL. Among many connections, this owner's callbacks are coming: first far, then near. */
     void (*prefetch)(void *owner, bool is_near);
 };
 

@@ -4,7 +4,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "bell.h"
+#include "memif/bell.h"
 
 static int ends[2];
 

@@ -47,6 +47,5 @@ struct link *link_create(struct link_params params);
 /* Checks that no frame has leaked. */
 void link_destroy(struct link *link);
 void link_run(struct link *link, uint64_t duration_ns);
-/* Every flow sends without end. Returns the payload that arrived in that time, as a percentage of the link.
- */
+/* Every flow sends without end. Returns the payload that arrived, as a percentage of the link. */
 double link_flood(struct link *link, uint64_t duration_ns);

@@ -22,8 +22,7 @@ enum port_kind {
 struct port_spec {
     enum port_kind kind;
     bool memif_server;
-    char target[PORT_TARGET_BYTES]; /* the socket's path, the interface, the PCI address or the device string
-                                     */
+    char target[PORT_TARGET_BYTES]; /* a path, interface, PCI address or device string */
 };
 
 /* A sentence for the user: what went wrong, and what to do about it. */

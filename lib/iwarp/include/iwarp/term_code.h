@@ -1,5 +1,4 @@
-/* Every layer's verdicts, as a Terminate carries them (RFC 5040 4.8, RFC 5041 7.2, RFC 5044 8, RFC 6581 8).
- */
+/* Every layer's verdicts, as a Terminate carries them (RFC 5040 4.8, 5041 7.2, 5044 8, 6581 8). */
 #pragma once
 
 #include <stdint.h>

@@ -1,6 +1,8 @@
+/* What the process holds: descriptors and capabilities. */
 #include "driver.h"
 
 #include <dirent.h>
+#include <sys/capability.h>
 #include <sys/socket.h>
 
 uint32_t sockets_find(bool (*matches)(int fd, const struct port *port), const struct port *port, int *fds,
@@ -27,4 +29,14 @@ int socket_option(int fd, int name)
     socklen_t length = sizeof(value);
 
     return getsockopt(fd, SOL_SOCKET, name, &value, &length) == 0 ? value : -1;
+}
+
+bool has_capability(int capability)
+{
+    cap_t held = cap_get_proc();
+    cap_flag_value_t value = CAP_CLEAR;
+
+    cap_get_flag(held, capability, CAP_EFFECTIVE, &value);
+    cap_free(held);
+    return value == CAP_SET;
 }

@@ -106,7 +106,7 @@ void bell_set_asleep(const struct bell *bell, bool asleep)
 
 void bell_ring(const struct bell *bell)
 {
-    rte_smp_mb();
+    rte_smp_mb(); /* pairs with the barrier in bell_set_asleep() */
     if (atomic_load_explicit(&bell->page->asleep, memory_order_relaxed) &&
         atomic_exchange(&bell->page->asleep, 0))
         eventfd_write(bell->event_fd, 1);

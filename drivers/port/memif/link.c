@@ -1,10 +1,8 @@
 /*
- * Shared-memory rings to another process. When the peer goes, DPDK's interrupt thread unmaps the rings under
- * whoever is using them. So that thread is parked for as long as the cores are attached, and the control
- * thread watches the driver's socket in its place.
+ * When the peer goes, DPDK's interrupt thread unmaps the rings under whoever is using them. So that thread is
+ * parked for as long as the cores are attached, and the control thread watches the driver's socket instead.
  */
-#include "bell.h"
-#include "driver.h"
+#include "link.h"
 #include "park.h"
 
 #include <poll.h>
@@ -23,7 +21,7 @@
 
 static struct {
     struct sockaddr_un address, bell_address;
-    struct bell own, peer;
+    struct memif_bells *bells;
     int listener_fd;    /* the server's, for bells */
     int bell_fd;        /* connected for as long as the peer lives */
     int watched_fds[8]; /* the driver's, while attached */
@@ -85,35 +83,16 @@ static bool listen_for_bells(const struct port *port, struct port_error *error)
     return true;
 }
 
-static bool memif_plan(struct port *port, const struct port_params *params, struct port_plan *plan,
-                       struct port_error *error)
+bool memif_link_open(const struct port *port, struct memif_bells *bells, struct port_error *error)
 {
     const char *path = port->spec.target;
 
-    port->mtu = params->mtu ? params->mtu : RTE_ETHER_MTU;
-    uint32_t frame_bytes = (uint32_t)MAX(port->mtu, RTE_ETHER_MTU) + FRAME_OVERHEAD_BYTES;
-    /* Each frame fits one buffer, and the ring stays in the last-level cache. A shorter one is slower
-     * between cores that share no cache, where the sender must take each line back from the receiver. */
-    (void)snprintf(plan->device, sizeof(plan->device),
-                   "net_memif0,role=%s,socket=%s,socket-abstract=no,bsize=%zu,rsize=9",
-                   port->spec.memif_server ? "server" : "client", path,
-                   round_up(frame_bytes, CACHE_LINE_BYTES) | CACHE_LINE_BYTES);
+    memif.bells = bells;
     memif.address.sun_family = memif.bell_address.sun_family = AF_UNIX;
     (void)snprintf(memif.address.sun_path, sizeof(memif.address.sun_path), "%.*s", PORT_MEMIF_PATH_MAX, path);
     (void)snprintf(memif.bell_address.sun_path, sizeof(memif.bell_address.sun_path), "%.*s" BELL_SUFFIX,
                    PORT_MEMIF_PATH_MAX, path);
-    port->control_fd = epoll_create1(EPOLL_CLOEXEC);
-    if (port->control_fd < 0 || !bell_create(&memif.own, frame_bytes))
-        return port_fail(error, "cannot set up the memif port: %s", strerror(errno));
-    port->wake_fds[0] = memif.own.event_fd;
     return !port->spec.memif_server || listen_for_bells(port, error);
-}
-
-static bool memif_start(struct port *port, struct port_error *error)
-{
-    int code = port->spec.memif_server ? rte_eth_dev_start(port->id) : 0;
-
-    return code == 0 || eal_fail(port, "start", code, error);
 }
 
 static void greet(const struct port *port, int fd, uint64_t now_ns)
@@ -121,7 +100,7 @@ static void greet(const struct port *port, int fd, uint64_t now_ns)
     memif.bell_fd = fd;
     memif.handshake_end_ns = now_ns + HANDSHAKE_TIMEOUT_NS;
     watch(port, fd);
-    bell_send(&memif.own, fd);
+    bell_send(&memif.bells->own, fd);
 }
 
 static void forget_bell(void)
@@ -129,7 +108,7 @@ static void forget_bell(void)
     if (memif.bell_fd >= 0)
         close(memif.bell_fd);
     memif.bell_fd = -1;
-    bell_destroy(&memif.peer);
+    bell_destroy(&memif.bells->peer);
 }
 
 static bool is_driver_socket(int fd, const struct port *port)
@@ -204,9 +183,9 @@ static bool peer_is_gone(const struct port *port, uint64_t now_ns)
         return true;
     if (memif.bell_fd < 0)
         return false;
-    if (memif.peer.page || port->attached)
+    if (memif.bells->peer.page || port->attached)
         return readable(memif.bell_fd);
-    int code = bell_receive(&memif.peer, memif.bell_fd);
+    int code = bell_receive(&memif.bells->peer, memif.bell_fd);
     return code != 0 && code != EAGAIN;
 }
 
@@ -239,7 +218,7 @@ static void dial(const struct port *port, uint64_t now_ns)
         memif.retry_ns = now_ns + (has_no_bell ? RETRY_NS : NS_PER_S);
         if (!has_no_bell || access(memif.address.sun_path, W_OK) != 0)
             return;
-    } else if (!memif.peer.page) {
+    } else if (!memif.bells->peer.page) {
         return;
     }
     memif.dialled = rte_eth_dev_start(port->id) == 0;
@@ -249,7 +228,7 @@ static void dial(const struct port *port, uint64_t now_ns)
         memif.retry_ns = now_ns + RETRY_NS;
 }
 
-static uint64_t memif_service(struct port *port, const struct port_pause *pause, uint64_t now_ns)
+uint64_t memif_link_service(struct port *port, const struct port_pause *pause, uint64_t now_ns)
 {
     if (peer_is_gone(port, now_ns))
         hang_up(port, pause, now_ns);
@@ -264,7 +243,7 @@ static uint64_t memif_service(struct port *port, const struct port_pause *pause,
     return now_ns + (memif.handshake_end_ns != 0 ? HANDSHAKE_POLL_NS : RETRY_NS);
 }
 
-static bool memif_stop(struct port *port)
+void memif_link_close(const struct port *port)
 {
     /* It stays parked: the driver closes its listener without telling the thread. */
     if (!port->attached && port->id != RTE_MAX_ETHPORTS)
@@ -273,58 +252,6 @@ static bool memif_stop(struct port *port)
         unlink(memif.bell_address.sun_path);
         close(memif.listener_fd);
     }
-    forget_bell();
-    bell_destroy(&memif.own);
-    close(port->control_fd);
-    return true;
+    if (memif.bell_fd >= 0)
+        close(memif.bell_fd);
 }
-
-static uint32_t memif_send(struct port *port, uint16_t queue, struct rte_mbuf **frames, uint16_t count)
-{
-    if (UNLIKELY(!port->attached))
-        return 0;
-    if (!memif.peer.page)
-        return rte_eth_tx_burst(port->id, queue, frames, count);
-
-    /* The driver corrupts its ring if it has to chain buffers. Lose such frames, as a narrower wire would. */
-    uint32_t frame_bytes_max = memif.peer.page->frame_bytes_max;
-    uint16_t taken = 0;
-    while (taken < count) {
-        uint16_t fitting = 0;
-
-        while (taken + fitting < count && LIKELY(frames[taken + fitting]->pkt_len <= frame_bytes_max))
-            fitting++;
-        uint16_t sent = rte_eth_tx_burst(port->id, queue, frames + taken, fitting);
-        taken += sent;
-        if (sent < fitting || taken == count)
-            break;
-        rte_pktmbuf_free(frames[taken++]);
-    }
-    bell_ring(&memif.peer);
-    return taken;
-}
-
-static bool memif_arm(struct port *port, uint16_t queue, bool armed)
-{
-    (void)queue;
-    bell_set_asleep(&memif.own, armed);
-    return !port->attached || memif.peer.page;
-}
-
-/* A full ring holds the sender back. */
-static uint64_t memif_rx_dropped(struct port *port)
-{
-    (void)port;
-    return 0;
-}
-
-const struct port_driver memif_driver = {
-    .plan = memif_plan,
-    .start = memif_start,
-    .stop = memif_stop,
-    .remedy = "check the socket's directory, and that DPDK's memif driver (librte-net-memif) is installed",
-    .send = memif_send,
-    .arm = memif_arm,
-    .service = memif_service,
-    .rx_dropped = memif_rx_dropped,
-};
