@@ -20,7 +20,7 @@ struct idle_thread {
 extern _Thread_local struct idle_thread idle_thread;
 
 /* About 2 microseconds: an answer from a core that is awake comes sooner. */
-#define IDLE_SPIN_POLLS 256U
+#define IDLE_SPIN_POLLS 144U
 
 void idle_watch_daemon(struct link *link);
 void idle_step(struct cq *cq);
