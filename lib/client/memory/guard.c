@@ -68,8 +68,10 @@ static void account_for(const struct unmapping *unmapping)
     if (unmapping->moved_to) {
         pages_follow(range, unmapping->moved_to);
         userfault_unwatch(range_at(unmapping->moved_to, range_bytes(range)));
-    } else {
+    } else if (range_tree_first(extents(), range)) {
         pages_forget_unmapped(range);
+    } else if (extents()->root) {
+        growth_adopt(range, 0); /* the hole may have cut growth off from the pages that it grew from */
     }
 }
 

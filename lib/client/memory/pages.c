@@ -188,8 +188,9 @@ void pages_unshare(struct range range)
 
 void pages_forget_unmapped(struct range range)
 {
-    if (extents()->root)
-        growth_adopt(range, 0);
+    if (!range_tree_first(extents(), range))
+        return;
+    growth_adopt(range, 0);
     if (!settle(range, 0, FATE_STAY))
         extents_distrust();
 }

@@ -132,6 +132,17 @@ SCENARIO(growth, growth_in_place_outlives_the_page_that_it_grew_from, MOVING)
     check_sevens_are_private(pages + 2 * PAGE, LENGTH - 2 * PAGE);
 }
 
+SCENARIO(growth, growth_in_place_outlives_a_hole_in_it, MOVING)
+{
+    struct ibv_mr *region = grow_in_place();
+    uint8_t *pages = region->addr;
+
+    unmap_unseen(pages + 2 * PAGE, PAGE);
+    withdraw(region);
+    must(all_bytes_are(pages, 2 * PAGE, 7));
+    check_sevens_are_private(pages + 3 * PAGE, LENGTH - 3 * PAGE);
+}
+
 SCENARIO(growth, growth_in_place_can_then_be_moved, MOVING)
 {
     struct ibv_mr *region = grow_in_place();
