@@ -1,7 +1,8 @@
 /* The running daemon, as its control thread sees it. */
 #pragma once
 
-#include "dataplane.h"
+#include <dataplane/dataplane.h>
+
 #include "privilege.h"
 
 struct daemon {

@@ -5,10 +5,12 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
-#include "dataplane.h"
+#include <port/spec.h>
 
 #define KEY_NAME_BYTES 64
 #define DAY_NS         (86400 * NS_PER_S)
+#define MIB            (UINT64_C(1) << 20)
+#define GIB            (UINT64_C(1) << 30)
 
 #define FIELD(member) .offset = offsetof(struct config, member), .size = sizeof(((struct config *)0)->member)
 #define CHOICES(...)                                                                                         \
@@ -42,8 +44,7 @@ static const struct key keys[] = {
 
     {"tcp.congestion", &value_choice, FIELD(rnic.tcp.congestion), CHOICES("cubic", "bbr", "dctcp")},
     {"tcp.ecn", &value_switch, FIELD(rnic.tcp.ecn)},
-    {"tcp.memory", &value_bytes, FIELD(tcp_memory_bytes), .min = DATAPLANE_MEMORY_BYTES_MIN,
-     .max = DATAPLANE_MEMORY_BYTES_MAX},
+    {"tcp.memory", &value_bytes, FIELD(tcp_memory_bytes), .min = 8 * MIB, .max = 16 * GIB},
     {"tcp.connect_timeout", &value_duration, FIELD(rnic.tcp.connect_timeout_ns), TIMEOUT},
     {"tcp.user_timeout", &value_duration, FIELD(rnic.tcp.user_timeout_ns), TIMEOUT},
     {"tcp.keepalive", &value_duration, FIELD(rnic.tcp.keepalive_ns), TIMEOUT, .zero = "never"},
@@ -68,7 +69,7 @@ void config_init(struct config *config)
     *config = (struct config){
         .log_level = LOG_LEVEL_INFO,
         .port = "loop",
-        .tcp_memory_bytes = DATAPLANE_MEMORY_BYTES_DEFAULT,
+        .tcp_memory_bytes = 32 * MIB,
         .rnic = rnic_default_config(),
     };
     config->rnic.tcp.mtu = 0;

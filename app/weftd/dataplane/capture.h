@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "dataplane.h"
+#include <dataplane/dataplane.h>
 
 struct capture;
 

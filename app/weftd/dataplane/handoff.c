@@ -2,10 +2,10 @@
 
 #include <stdlib.h>
 
-#include <base/util.h>
-
 #include <rte_mbuf.h>
 #include <rte_ring.h>
+
+#include <base/util.h>
 
 /* DPDK orders its rings with barriers that ThreadSanitizer cannot see, so it is told the outcome instead. */
 #ifdef __has_feature

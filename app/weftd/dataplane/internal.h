@@ -1,15 +1,14 @@
 /* What the control thread and the cores share. */
 #pragma once
 
-#include "dataplane.h"
+#include <pthread.h>
+#include <stdatomic.h>
 
+#include <dataplane/dataplane.h>
 #include <port/port.h>
 
 #include "backlog.h"
 #include "handoff.h"
-
-#include <pthread.h>
-#include <stdatomic.h>
 
 struct capture;
 struct companion;

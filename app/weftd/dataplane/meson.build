@@ -1,7 +1,9 @@
+dataplane_include = include_directories('include')
+dataplane_private_include = include_directories('.') # for its unit tests
 dataplane_lib = static_library('dataplane',
     'capture.c', 'companion.c', 'companion_setup.c', 'core.c', 'handoff.c', 'open.c', 'service.c', 'turn.c',
+    include_directories: dataplane_include,
     dependencies: [port, rnic, netlink, threads],
     c_args: strict_args,
 )
-dataplane = declare_dependency(
-    include_directories: include_directories('.'), link_with: dataplane_lib, dependencies: [port, rnic])
+dataplane = declare_dependency(include_directories: dataplane_include, link_with: dataplane_lib, dependencies: [port, rnic])

@@ -7,10 +7,6 @@
 #include <port/spec.h>
 #include <rnic/rnic.h>
 
-#define DATAPLANE_MEMORY_BYTES_MIN     (UINT64_C(8) << 20)
-#define DATAPLANE_MEMORY_BYTES_DEFAULT (UINT64_C(32) << 20)
-#define DATAPLANE_MEMORY_BYTES_MAX     (UINT64_C(16) << 30)
-
 struct dataplane;
 
 struct dataplane_settings {
