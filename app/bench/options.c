@@ -8,7 +8,6 @@
 
 #include "group.h"
 
-#define EXIT_USAGE  2
 #define SECONDS_MAX 86400.0
 
 static const char usage[] =

@@ -108,9 +108,7 @@ static bool start_daemon(const char *socket_path)
 
 static bool may_start(int connect_error)
 {
-    const char *named = getenv("WEFT_SOCKET");
-
-    return (connect_error == ENOENT || connect_error == ECONNREFUSED) && !(named && *named);
+    return (connect_error == ENOENT || connect_error == ECONNREFUSED) && !abi_named_socket();
 }
 
 bool autostart_connect(struct admin *admin)

@@ -3,7 +3,7 @@
 
 #include <getopt.h>
 
-#define EXIT_USAGE 2
+#include <base/util.h>
 
 struct command {
     const char *name;

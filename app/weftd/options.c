@@ -133,13 +133,13 @@ static void apply_settings(int argc, char **argv, struct config *config)
 static bool choose_socket(struct config *config, struct config_error *error)
 {
     char path[ABI_SOCKET_PATH_BYTES] = ABI_SYSTEM_SOCKET;
-    const char *named = getenv("WEFT_SOCKET");
+    const char *named = abi_named_socket();
 
     if (config->socket[0] != '\0')
         return true;
     if (geteuid() != 0)
         abi_user_socket(path);
-    return config_set(config, "daemon.socket", named && *named ? named : path, error);
+    return config_set(config, "daemon.socket", named ? named : path, error);
 }
 
 void options_parse(int argc, char **argv, struct config *config)

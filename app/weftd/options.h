@@ -3,7 +3,5 @@
 
 #include <config/config.h>
 
-#define EXIT_USAGE 2
-
 /* Returns only if a daemon is to start: --help, --version, --check and a mistake all exit here. */
 void options_parse(int argc, char **argv, struct config *config);

@@ -90,7 +90,7 @@ int abi_connect_path(const char *path, int *socket_fd)
     return error;
 }
 
-static const char *named_socket(void)
+const char *abi_named_socket(void)
 {
     const char *path = secure_getenv("WEFT_SOCKET");
 
@@ -99,7 +99,7 @@ static const char *named_socket(void)
 
 int abi_connect(int *socket_fd, char path[static ABI_SOCKET_PATH_BYTES])
 {
-    const char *named = named_socket();
+    const char *named = abi_named_socket();
     const char *first = named ? named : ABI_SYSTEM_SOCKET;
     int error = abi_connect_path(first, socket_fd);
 
@@ -117,7 +117,7 @@ void abi_explain_connect(int error, const char *path)
         log_error("the daemon at %s runs as another user, so it may not have this program's memory", path);
     else if (error == EACCES)
         log_error("not allowed to use the daemon at %s; join the group that owns that socket", path);
-    else if (named_socket())
+    else if (abi_named_socket())
         log_error("no daemon at %s (from WEFT_SOCKET): %s; start one with: weftd --socket %s", path,
                   strerror(error), path);
     else

@@ -8,7 +8,7 @@
 
 static void explain_absence(int error, const char *path)
 {
-    const char *named = getenv("WEFT_SOCKET");
+    const char *named = abi_named_socket();
 
     if (error == EACCES) {
         finding(VERDICT_PROBLEM, "daemon", "you are not in the group that may use %s", path);
@@ -16,7 +16,7 @@ static void explain_absence(int error, const char *path)
     } else if (error == EPERM) {
         finding(VERDICT_PROBLEM, "daemon", "the one at %s is another user's, and is not trusted", path);
         remedy("unset WEFT_SOCKET");
-    } else if (named && *named) {
+    } else if (named) {
         finding(VERDICT_PROBLEM, "daemon", "none at %s, which WEFT_SOCKET names: %s", named, strerror(error));
         remedy("weftd --socket %s", named);
     } else {

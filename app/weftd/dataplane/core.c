@@ -1,7 +1,6 @@
 /* A core's thread, and what it does when there is nothing to do. */
 #include "internal.h"
 
-#include <sched.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
@@ -10,6 +9,7 @@
 #include <rte_lcore.h>
 
 #include <base/clock.h>
+#include <base/yield.h>
 
 #define INBOX_SLOTS        2048U
 #define KERNEL_INBOX_SLOTS 256U
@@ -18,10 +18,6 @@
 /* The adaptive policy: spin, then yield, then sleep. */
 #define SPIN_NS  (2 * NS_PER_US)
 #define YIELD_NS (50 * NS_PER_US)
-/* A yield to a thread that never yields back costs a whole tick, while a sleeper that is woken preempts it.
- */
-#define SLOW_YIELD_NS (200 * NS_PER_US)
-#define NO_YIELD_NS   (100 * NS_PER_MS)
 /* Where nothing would wake it, a core naps for a share of the time that it has been idle. */
 #define NAP_SHARE  8
 #define NAP_MIN_NS (20 * NS_PER_US)
@@ -156,7 +152,7 @@ static bool sleep_until_needed(struct core *core, uint64_t idle_ns, uint64_t now
 
 struct idling {
     uint64_t since_ns; /* 0 while there is work */
-    uint64_t no_yield_until_ns;
+    uint64_t crowded_until_ns;
 };
 
 static void idle(struct core *core, struct idling *idling, uint64_t now_ns)
@@ -169,14 +165,10 @@ static void idle(struct core *core, struct idling *idling, uint64_t now_ns)
         core->sent_since_reclaim = !core_reclaim(core);
     if (idle_ns < SPIN_NS || core->dataplane->never_sleep)
         return;
-    if (idle_ns < YIELD_NS && now_ns >= idling->no_yield_until_ns) {
-        sched_yield();
-        uint64_t after_ns = clock_now_ns();
-        if (after_ns - now_ns > SLOW_YIELD_NS)
-            idling->no_yield_until_ns = after_ns + NO_YIELD_NS;
-    } else if (sleep_until_needed(core, idle_ns, now_ns)) {
+    if (idle_ns < YIELD_NS && yield_unless_crowded(&idling->crowded_until_ns, &now_ns))
+        return;
+    if (sleep_until_needed(core, idle_ns, now_ns))
         idling->since_ns = 0;
-    }
 }
 
 void *core_run(void *argument)

@@ -1,7 +1,4 @@
-/*
- * Spin briefly, then yield. A yield that takes long has met a thread that never yields, and would cost a
- * whole time slice each time; so for a while, sleep on the queue instead, since a woken thread runs at once.
- */
+/* Spin briefly, then yield, or on a crowded CPU sleep on the queue. */
 #include "idle.h"
 
 #include <linux/futex.h>
@@ -9,11 +6,10 @@
 #include <unistd.h>
 
 #include <base/clock.h>
+#include <base/yield.h>
 
-#define SLOW_YIELD_NS (200 * NS_PER_US)
-#define CROWDED_NS    (100 * NS_PER_MS)
-#define SLEEP_NS      (100 * NS_PER_US)
-#define PROBE_NS      (200 * NS_PER_MS)
+#define SLEEP_NS (100 * NS_PER_US)
+#define PROBE_NS (200 * NS_PER_MS)
 /* A thread that stays away this long for each poll has work of its own, and is not held up. */
 #define WORKING_NS (10 * NS_PER_US)
 
@@ -67,20 +63,14 @@ static void sleep_on(struct cq *cq)
 
 static void give_way(struct idle_thread *self, struct cq *cq, uint64_t round_polls)
 {
-    uint64_t start_ns = clock_now_ns();
-    bool crowded = start_ns < self->crowded_until_ns;
+    uint64_t now_ns = clock_now_ns();
+    bool working = now_ns - self->last_step_ns > round_polls * WORKING_NS;
 
-    if (start_ns - self->last_step_ns > round_polls * WORKING_NS) {
-        self->last_step_ns = start_ns;
-        return;
-    }
-    if (crowded)
+    if (!working && !yield_unless_crowded(&self->crowded_until_ns, &now_ns)) {
         sleep_on(cq);
-    else
-        sched_yield();
-    self->last_step_ns = clock_now_ns();
-    if (!crowded && self->last_step_ns - start_ns > SLOW_YIELD_NS)
-        self->crowded_until_ns = self->last_step_ns + CROWDED_NS;
+        now_ns = clock_now_ns();
+    }
+    self->last_step_ns = now_ns;
 }
 
 void idle_step(struct cq *cq)

@@ -18,6 +18,9 @@ struct abi_fds {
 
 void abi_fds_close(struct abi_fds *fds);
 
+/* What WEFT_SOCKET names, or NULL. */
+const char *abi_named_socket(void);
+
 /* The socket of the user's own daemon, in a directory that only the user may enter. Creates nothing. */
 void abi_user_socket(char path[static ABI_SOCKET_PATH_BYTES]);
 /* Makes that directory, or logs why not. */

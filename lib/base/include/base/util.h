@@ -8,6 +8,8 @@
 
 #define CACHE_LINE_BYTES 64
 
+#define EXIT_USAGE 2 /* a mistake in the command line or the configuration */
+
 /* DPDK defines NS_PER_S too, as an int that overflows when multiplied. Let it go first, then replace it. */
 #if __has_include(<rte_cycles.h>)
 #include <rte_cycles.h>
