@@ -28,7 +28,7 @@ static double seconds_since(uint64_t start_ns)
 static json_t *describe(const struct options *options, uint32_t message_bytes)
 {
     return json_pack("{ss ss sI}", "test", command_name(options->command), "op", opcode_name(options->opcode),
-                     "size", (json_int_t)message_bytes);
+                     "size_bytes", (json_int_t)message_bytes);
 }
 
 static void on_echo(struct connection *connection, const struct ibv_wc *completion)

@@ -28,7 +28,8 @@ static const char usage[] =
     "  --seconds S       for each size (1)\n"
     "  --connections N   to spread messages over, set up or hold (1; setup and hold: 1000)\n"
     "  --depth N         bandwidth: messages in flight in all (16 MiB's worth, from 4 to 256)\n"
-    "  --idle N          keep this many unused connections open meanwhile\n"
+    "  --idle-connections N\n"
+    "                    keep this many unused ones open meanwhile\n"
     "  --bulk            latency: run 1 MiB Writes on another connection meanwhile\n"
     "  --events          sleep on completion events instead of polling, at both ends\n"
     "  --verify          check every byte, which slows the test\n"
@@ -54,7 +55,7 @@ static const struct {
     {{"seconds", required_argument, NULL, 't'}, FOR_TRAFFIC | FOR(COMMAND_HOLD)},
     {{"connections", required_argument, NULL, 'c'}, FOR_TESTS & ~FOR(COMMAND_LATENCY)},
     {{"depth", required_argument, NULL, 'd'}, FOR(COMMAND_BANDWIDTH)},
-    {{"idle", required_argument, NULL, 'i'}, FOR_TESTS},
+    {{"idle-connections", required_argument, NULL, 'i'}, FOR_TESTS},
     {{"bulk", no_argument, NULL, 'b'}, FOR(COMMAND_LATENCY)},
     {{"events", no_argument, NULL, 'e'}, FOR_TRAFFIC},
     {{"verify", no_argument, NULL, 'v'}, FOR_TRAFFIC},

@@ -119,7 +119,8 @@ static void add_metrics(struct stats_report *report)
     GAUGE(device, stats, listeners, "Listening rdma_cm ids");
     GAUGE(device, stats, connections, "Connection ends that a queue pair is using");
     GAUGE(device, stats, streams, "Connection ends, with those starting up or closing");
-    GAUGE(device, stats, work_records, "Work requests taken and not finished");
+    add_metric(report, "gauge", "device", "work_requests", "Work requests taken and not finished",
+               stats.work_records);
 
     GAUGE(port, port, link_up, "1 while the link is up");
     GAUGE(port, port, mbufs, "Frame buffers in the pool");

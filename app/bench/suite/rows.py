@@ -116,7 +116,7 @@ def latency_rows() -> list[Row]:
         Row(
             "beside-idle",
             "latency beside 10,000 idle connections",
-            loop("Weft Sends, 10,000 idle", "latency --idle 10000")["p50_us"],
+            loop("Weft Sends, 10,000 idle", "latency --idle-connections 10000")["p50_us"],
             (ping["p50_us"],),
             at_most=1.1,
         ),

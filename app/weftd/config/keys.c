@@ -32,7 +32,7 @@ static const struct key keys[] = {
     {"daemon.user", &value_text, FIELD(user)},
     {"daemon.cores", &value_cpus, FIELD(cores)},
     {"daemon.idle", &value_choice, FIELD(rnic.never_sleep), CHOICES("adaptive", "poll")},
-    {"daemon.log", &value_choice, FIELD(log_level), CHOICES("error", "warning", "info", "debug")},
+    {"daemon.log_level", &value_choice, FIELD(log_level), CHOICES("error", "warning", "info", "debug")},
     {"daemon.exit_when_unused", &value_duration, FIELD(exit_when_unused_ns), TIMEOUT, .zero = "never"},
 
     {"port.spec", &value_port, FIELD(port)},

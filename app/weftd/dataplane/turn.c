@@ -224,7 +224,7 @@ static bool send_for_kernel(struct core *core)
     uint32_t count = handoff_take(core->kernel_inbox, frames, TCP_BURST_MAX);
     if (count == 0)
         return false;
-    core->counters.kernel_frames_out += count;
+    core->counters.companion_tx_frames += count;
     core_emit(core, TCP_ROUTE_WIRE, frames, count);
     return true;
 }
@@ -255,7 +255,7 @@ bool core_turn(struct core *core, uint64_t now_ns)
 void core_emit(struct core *core, enum tcp_route route, struct rte_mbuf **frames, uint32_t count)
 {
     if (UNLIKELY(route == TCP_ROUTE_KERNEL)) {
-        core->counters.kernel_frames_in +=
+        core->counters.companion_rx_frames +=
             count - companion_deliver(core->dataplane->companion, frames, count);
         return;
     }

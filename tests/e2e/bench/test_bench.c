@@ -46,7 +46,7 @@ Test(bench, one_server_takes_every_test_over_memif)
     static const struct {
         const char *arguments, *field;
     } tests[] = {
-        {"latency --idle 20 --bulk --verify " BRIEFLY, "bulk_message_us"},
+        {"latency --idle-connections 20 --bulk --verify " BRIEFLY, "bulk_message_us"},
         {"latency --events " BRIEFLY, "p50_us"},
         {"bandwidth --op send --size 64K --connections 7 --events --verify " BRIEFLY, "gbit_per_s"},
         {"bandwidth --size 4K --connections 300 --verify " BRIEFLY, "gbit_per_s"},

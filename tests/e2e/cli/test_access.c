@@ -74,7 +74,7 @@ Test(access, captures_and_the_connections_of_others_are_for_the_owner)
 Test(access, a_programs_name_is_escaped_everywhere)
 {
     static const char escaped[] = "\\x1b[2J\"\\x0a\\x5c\\xff}";
-    struct daemon *weftd = daemon_start_loop("--set daemon.log=debug");
+    struct daemon *weftd = daemon_start_loop("--set daemon.log_level=debug");
 
     spawn_function(BESIDE(weftd), hold_a_connection, "\033[2J\"\n\\\xff}");
     daemon_await_status(weftd, "connections", 2);

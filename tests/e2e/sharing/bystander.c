@@ -51,8 +51,8 @@ void bystander_await_progress(struct bystander *bystander)
 
 void bystander_finish(struct bystander *bystander)
 {
-    static const char *const held[] = {"clients",          "qps",     "cqs",         "mrs",
-                                       "registered_bytes", "streams", "work_records"};
+    static const char *const held[] = {"clients",          "qps",     "cqs",          "mrs",
+                                       "registered_bytes", "streams", "work_requests"};
 
     bystander_await_progress(bystander);
     bystander->dismissed = true;

@@ -78,7 +78,7 @@ void rig_stop(void)
     cm_destroy_id(rig.listener);
     eventually(rig_stat("device.streams") == 0 && rig_stat("port.mbufs_in_use") <= rig.idle_mbufs, "%s",
                run(BESIDE(rig.weftd), "weft stats")->out);
-    must_eq(rig_stat("device.work_records"), 0);
+    must_eq(rig_stat("device.work_requests"), 0);
     daemon_stop(rig.weftd);
     rig.weftd = NULL;
 }

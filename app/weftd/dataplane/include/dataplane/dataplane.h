@@ -75,8 +75,8 @@ struct dataplane_capture_result dataplane_capture_stop(struct dataplane *datapla
     X(local_frames, "Frames between the daemon's own addresses")                                             \
     X(handoff_frames, "Frames passed from one core to another")                                              \
     X(handoff_dropped, "Frames dropped because their core was too far behind")                               \
-    X(kernel_frames_in, "Frames passed to the kernel companion")                                             \
-    X(kernel_frames_out, "Frames sent for the kernel companion")                                             \
+    X(companion_rx_frames, "Frames received and passed to the kernel companion")                             \
+    X(companion_tx_frames, "Frames sent for the kernel companion")                                           \
     X(sleeps, "Times that a core went to sleep")                                                             \
     X(link_changes, "Times that the link came up or went down")
 
