@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Completion for weft and weftd.
+# Completion for weft, weftd and weft-bench.
 
 _weft_offer() {
     mapfile -t COMPREPLY < <(compgen -W "$1" -- "${COMP_WORDS[COMP_CWORD]}")
@@ -7,7 +7,7 @@ _weft_offer() {
 
 # The options that a command's own --help lists.
 _weft_offer_options() {
-    _weft_offer "$("$@" --help 2>/dev/null | grep -oE '^  --?[a-z]+') --help --version"
+    _weft_offer "$("$@" --help 2>/dev/null | grep -oE '^  -[a-z-]+' | grep -v -e --help) --help --version"
 }
 
 _weft() {
@@ -39,5 +39,16 @@ _weftd() {
     esac
 }
 
+_weft_bench() {
+    if [[ $3 == --op ]]; then
+        _weft_offer "send write read"
+    elif [[ $2 == -* ]]; then
+        _weft_offer_options "$1"
+    elif ((COMP_CWORD == 1)); then
+        _weft_offer "serve latency bandwidth setup hold"
+    fi
+}
+
 complete -o default -F _weft weft
 complete -o default -F _weftd weftd
+complete -F _weft_bench weft-bench

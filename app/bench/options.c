@@ -1,5 +1,6 @@
 #include "options.h"
 
+#include <ctype.h>
 #include <err.h>
 #include <getopt.h>
 #include <stdio.h>
@@ -89,7 +90,7 @@ static uint32_t parse_number(const char *flag, const char *text, uint32_t least,
     static const char suffixes[] = "KMG";
     char *end;
     unsigned long long value = strtoull(text, &end, 10);
-    const char *suffix = *end ? strchr(suffixes, *end) : NULL;
+    const char *suffix = *end ? strchr(suffixes, toupper((uint8_t)*end)) : NULL;
     long shift = suffix ? 10 * (suffix - suffixes + 1) : 0;
 
     if (end == text || end[suffix ? 1 : 0] != '\0' || value > most >> shift || value << shift < least)
@@ -117,6 +118,13 @@ static uint64_t parse_duration_ns(const char *text)
     return (uint64_t)(seconds * (double)NS_PER_S);
 }
 
+static _Noreturn void exit_printing(const char *text)
+{
+    if (fputs(text, stdout) < 0 || fflush(stdout) != 0)
+        err(EXIT_FAILURE, "cannot write to standard output");
+    exit(EXIT_SUCCESS);
+}
+
 static void apply(struct options *options, const struct option *flag, char *value)
 {
     switch (flag->val) {
@@ -141,10 +149,6 @@ static void apply(struct options *options, const struct option *flag, char *valu
     case 'p':
         options->port = (uint16_t)parse_number(flag->name, value, 1, UINT16_MAX + 1 - SERVER_PORTS);
         break;
-    case 'h':
-        exit(fputs(usage, stdout) < 0);
-    case 'V':
-        exit(puts("weft-bench " WEFT_VERSION) < 0);
     default:
         options->bulk |= flag->val == 'b';
         options->events |= flag->val == 'e';
@@ -162,9 +166,11 @@ static uint32_t parse_flags(struct options *options, int argc, char **argv)
 
     for (size_t i = 0; i < ARRAY_COUNT(flags); i++)
         known[i] = flags[i].option;
-    for (int index = 0, letter; (letter = getopt_long(argc, argv, "", known, &index)) != -1;) {
+    for (int index = 0, letter; (letter = getopt_long(argc, argv, "h", known, &index)) != -1;) {
         if (letter == '?')
             errx(EXIT_USAGE, "see weft-bench --help");
+        if (letter == 'h' || letter == 'V')
+            exit_printing(letter == 'h' ? usage : "weft-bench " WEFT_VERSION "\n");
         apply(options, &known[index], optarg);
         given |= 1U << index;
     }

@@ -1,3 +1,4 @@
+/* weft-bench's command line. */
 #pragma once
 
 #include <infiniband/verbs.h>

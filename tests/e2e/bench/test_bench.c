@@ -49,7 +49,7 @@ Test(bench, one_server_takes_every_test_over_memif)
         {"latency --idle-connections 20 --bulk --verify " BRIEFLY, "bulk_message_us"},
         {"latency --events " BRIEFLY, "p50_us"},
         {"bandwidth --op send --size 64K --connections 7 --events --verify " BRIEFLY, "gbit_per_s"},
-        {"bandwidth --size 4K --connections 300 --verify " BRIEFLY, "gbit_per_s"},
+        {"bandwidth --size 4k --connections 300 --verify " BRIEFLY, "gbit_per_s"},
         {"bandwidth --op read --size 100 --depth 13 " BRIEFLY, "messages_per_s"},
         {"setup --connections 20 --json", "connections_per_s"},
         {"hold --connections 200 " BRIEFLY, "connections"},
@@ -110,8 +110,6 @@ Test(bench, mistakes_are_named)
         cr_assert(bench->status == mistakes[i].status && process_printed(bench, mistakes[i].message), "%s",
                   process_report(bench));
     }
-    cr_assert(process_printed(run_ok(PLAIN, "weft-bench --help"), "--verify"));
-    cr_assert_str_eq(run_ok(PLAIN, "weft-bench --version")->out, "weft-bench " WEFT_VERSION "\n");
 }
 
 Test(bench, quantiles_are_right_to_a_thousandth)

@@ -6,15 +6,54 @@
 
 Test(commands, each_has_help_and_version_and_refuses_what_it_does_not_know)
 {
-    static const char *const commands[] = {"weftd",      "weft",         "weft run",    "weft status",
-                                           "weft stats", "weft capture", "weft doctor", "weft demo"};
+    static const char *const commands[] = {"weftd",       "weft",       "weft run",
+                                           "weft status", "weft stats", "weft capture",
+                                           "weft doctor", "weft demo",  "weft-bench"};
 
     for (size_t i = 0; i < sizeof(commands) / sizeof(commands[0]); i++) {
         expect_exit(run(PLAIN, "%s --help", commands[i]), 0, text("Usage: %s ", commands[i]));
+        expect_exit(run(PLAIN, "%s -h", commands[i]), 0, text("Usage: %s ", commands[i]));
         expect_exit(run(PLAIN, "%s --version", commands[i]), 0, " " WEFT_VERSION "\n");
         expect_exit(run(PLAIN, "%s --nonsense", commands[i]), 2, "--nonsense");
         expect_exit(run(PLAIN, "%s --help >/dev/full", commands[i]), 1, "No space left");
     }
+}
+
+Test(commands, the_manual_has_every_option)
+{
+    static const char *const pages[][2] = {{"weftd", "configuration"},
+                                           {"weft status", "commands"},
+                                           {"weft stats", "commands"},
+                                           {"weft doctor", "commands"},
+                                           {"weft-bench", "benchmark"}};
+
+    for (size_t i = 0; i < sizeof(pages) / sizeof(pages[0]); i++) {
+        const char *manual = read_text(source_path(text("docs/%s.md", pages[i][1])));
+        char *options = text("%s", shell(NULL, "%s --help | grep -oE '^  --[a-z-]+'", pages[i][0]));
+
+        for (char *option; (option = strtok_r(options, " \n", &options));)
+            cr_expect(strstr(manual, option), "the manual lacks %s %s", pages[i][0], option);
+    }
+}
+
+static const char *completions(const char *words)
+{
+    return run_ok(PLAIN,
+                  "bash -c '. \"$0\"; COMP_WORDS=(\"$@\") COMP_CWORD=$(($# - 1));"
+                  "\"_${1/-/_}\" \"$1\" \"${*: -1}\" \"${*: -2:1}\"; echo \"${COMPREPLY[*]}\"' '%s' %s",
+                  source_path("config/completion.bash"), words)
+        ->out;
+}
+
+Test(commands, the_shell_completes_each)
+{
+    cr_expect_str_eq(completions("weft st"), "status stats\n");
+    cr_expect_str_eq(completions("weft stats --p"), "--prometheus\n");
+    cr_expect_str_eq(completions("weftd --set mpa.m"), "mpa.markers=\n");
+    cr_expect_str_eq(completions("weft-bench se"), "serve setup\n");
+    cr_expect_str_eq(completions("weft-bench latency --i"), "--idle-connections\n");
+    cr_expect_str_eq(completions("weft-bench latency --ver"), "--verify --version\n");
+    cr_expect_str_eq(completions("weft-bench latency --op r"), "read\n");
 }
 
 Test(commands, status_describes_a_daemon_whose_link_is_down)
