@@ -33,6 +33,7 @@ static _Noreturn void become_daemon(const char *program, const char *socket_path
     memset(&every_cpu, 0xff, sizeof(every_cpu));
     sched_setaffinity(0, sizeof(every_cpu), &every_cpu);
     environment_leave();
+    unsetenv("NOTIFY_SOCKET"); /* if this command is a service, it is not the daemon that must be ready */
     setsid();
     close_range(0, ~0U, 0);
     if (open("/dev/null", O_RDONLY) == STDIN_FILENO &&

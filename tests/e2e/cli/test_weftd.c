@@ -61,6 +61,24 @@ Test(weftd, what_another_program_has_at_the_path_is_kept)
     cr_expect_eq(access(address.sun_path, F_OK), 0);
 }
 
+Test(weftd, a_service_manager_is_told_once_the_daemon_serves)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    struct launch launch = {.env = "NOTIFY_SOCKET=manager WEFT_SOCKET=s"};
+    int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK, 0);
+    char message[32] = "";
+
+    snprintf(address.sun_path, sizeof(address.sun_path), "%s", scratch_path("manager"));
+    cr_assert_eq(bind(fd, (struct sockaddr *)&address, sizeof(address)), 0);
+    expect_exit(run(launch, "weftd --cores 1023"), 1, "cannot run on CPU");
+    cr_expect_lt(recv(fd, message, sizeof(message) - 1, 0), 0);
+
+    spawn(launch, "weftd");
+    eventually(recv(fd, message, sizeof(message) - 1, 0) > 0);
+    cr_expect_str_eq(message, "READY=1");
+    run_ok(launch, "weft status");
+}
+
 Test(weftd, a_new_daemon_starts_while_the_killed_one_is_still_dying)
 {
     struct daemon *weftd = daemon_start_loop("");
