@@ -1,4 +1,5 @@
 /* weft doctor */
+#include <grp.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -6,13 +7,28 @@
 #include "command.h"
 #include "finding.h"
 
+static void explain_refusal(const char *path)
+{
+    struct stat status;
+    const struct group *group =
+        stat(path, &status) == 0 && (status.st_mode & S_IWGRP) ? getgrgid(status.st_gid) : NULL;
+
+    if (group) {
+        finding(VERDICT_PROBLEM, "daemon", "only the group %s may use %s", group->gr_name, path);
+        remedy("sudo usermod -aG %s \"$USER\"    # then log in again", group->gr_name);
+    } else {
+        finding(VERDICT_PROBLEM, "daemon",
+                "only its owner may use %s; start it again for a group of yours:", path);
+        remedy("weftd ... --set daemon.group=GROUP");
+    }
+}
+
 static void explain_absence(int error, const char *path)
 {
     const char *named = abi_named_socket();
 
     if (error == EACCES) {
-        finding(VERDICT_PROBLEM, "daemon", "you are not in the group that may use %s", path);
-        remedy("sudo usermod -aG \"$(stat -c %%G %s)\" \"$USER\"    # then log in again", path);
+        explain_refusal(path);
     } else if (error == EPERM) {
         finding(VERDICT_PROBLEM, "daemon", "the one at %s is another user's, and is not trusted", path);
         remedy("unset WEFT_SOCKET");
@@ -74,9 +90,10 @@ static void examine_port(const char *spec, bool running)
         examine_tap();
     if (interface)
         examine_interface(interface, after("xdp:", spec));
-    else if (!running ||
-             !after("pci:", spec)) /* a running NIC has all that it needs, and holds the hugepages */
-        examine_pci(after("pci:", spec));
+    else if (after("pci:", spec))
+        examine_pci_port(after("pci:", spec), running);
+    else if (!after("tap:", spec))
+        examine_pci_prospects();
 }
 
 static int doctor_main(const struct command *command, int argc, char **argv)
@@ -95,7 +112,9 @@ static int doctor_main(const struct command *command, int argc, char **argv)
 
     examine_host();
     json_t *status = examine_daemon();
-    examine_port(spec ? spec : json_string_value(json_object_get(status, "port")), !spec);
+    const char *running = json_string_value(json_object_get(status, "port"));
+    spec = spec ? spec : running;
+    examine_port(spec, running && strcasecmp(spec, running) == 0);
     json_decref(status);
     return finding_problem_count() == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -20,7 +20,8 @@ uint32_t finding_problem_count(void);
 int64_t read_number(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 void examine_host(void);
-/* With no address, it only notes what a pci port would need. */
-void examine_pci(const char *address);
+void examine_pci_port(const char *address, bool running);
+/* Only notes what a pci port on each NIC would need. */
+void examine_pci_prospects(void);
 void examine_interface(const char *name, bool xdp);
 void examine_tap(void);

@@ -1,4 +1,5 @@
 /* What DPDK needs in order to drive a NIC itself. */
+#include <ctype.h>
 #include <glob.h>
 #include <limits.h>
 #include <stdio.h>
@@ -7,6 +8,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "command.h"
 #include "finding.h"
 
 #define DEVICES            "/sys/bus/pci/devices/"
@@ -82,27 +84,45 @@ static bool examine_binding(const char *device, enum verdict if_lacking)
     return !without_vfio;
 }
 
-void examine_pci(const char *address)
+/* The NIC's directory of DEVICES, to free, or NULL. As for weftd, the domain may be left out. */
+static char *find_nic(const char *address)
 {
-    enum verdict if_lacking = address ? VERDICT_PROBLEM : VERDICT_NOTE;
-    char pattern[PATH_MAX];
-    glob_t devices = {0};
-    bool needs_iommu = false;
+    char *device =
+        format_text(DEVICES "%s%s", strchr(address, ':') == strrchr(address, ':') ? "0000:" : "", address);
 
-    /* The domain may be left out, and driver options may follow a comma. */
-    (void)snprintf(pattern, sizeof(pattern), DEVICES "*%.*s", address ? (int)strcspn(address, ",") : 0,
-                   address ? address : "");
-    if (glob(pattern, 0, NULL, &devices) != 0 && address) {
-        finding(VERDICT_PROBLEM, "nic", "there is no PCI device %s", address);
-        remedy("dpdk-devbind.py --status-dev net");
-    }
+    for (char *letter = device; *letter; letter++)
+        *letter = (char)tolower((uint8_t)*letter);
+    if (read_number("%s/class", device) >= 0)
+        return device;
+    finding(VERDICT_PROBLEM, "nic", "there is no PCI device %s", address);
+    remedy("dpdk-devbind.py --status-dev net");
+    free(device);
+    return NULL;
+}
+
+void examine_pci_port(const char *address, bool running)
+{
+    char *device = find_nic(address);
+    bool needs_iommu = device && examine_binding(device, VERDICT_PROBLEM);
+
+    free(device);
+    if (running) /* it has all that it needs, and holds the hugepages */
+        return;
+    examine_hugepages(VERDICT_PROBLEM);
+    examine_iommu(needs_iommu ? VERDICT_PROBLEM : VERDICT_NOTE);
+    examine_locked_memory();
+}
+
+void examine_pci_prospects(void)
+{
+    glob_t devices = {0};
+
+    glob(DEVICES "*", 0, NULL, &devices);
     for (size_t i = 0; i < devices.gl_pathc; i++) {
-        if (address || read_number("%s/class", devices.gl_pathv[i]) / 256 == PCI_CLASS_ETHERNET)
-            needs_iommu |= examine_binding(devices.gl_pathv[i], if_lacking);
+        if (read_number("%s/class", devices.gl_pathv[i]) / 256 == PCI_CLASS_ETHERNET)
+            examine_binding(devices.gl_pathv[i], VERDICT_NOTE);
     }
     globfree(&devices);
-    examine_hugepages(if_lacking);
-    examine_iommu(needs_iommu ? if_lacking : VERDICT_NOTE);
-    if (address)
-        examine_locked_memory();
+    examine_hugepages(VERDICT_NOTE);
+    examine_iommu(VERDICT_NOTE);
 }

@@ -21,7 +21,9 @@ Test(access, the_socket_admits_its_group_and_nobody_else)
 {
     skip_unless_root();
     expect_exit(run(GUEST(daemon_start_loop("")), "weft status"), 1, "join the group");
-    expect_exit(run(GUEST(daemon_start_loop("--set daemon.group=daemon")), "weft doctor"), 1, "usermod");
+    expect_exit(run(GUEST(daemon_start_loop("--set daemon.group=daemon")), "weft doctor"), 1,
+                "usermod -aG daemon ");
+    expect_exit(run(GUEST(daemon_start_loop("")), "weft doctor"), 1, "daemon.group=GROUP");
     run_ok(GUEST(daemon_start_loop(SHARED)), "weft status");
 }
 

@@ -126,6 +126,7 @@ Test(commands, doctor_gives_a_command_for_each_problem)
     expect_exit(run(BESIDE(weftd), "weft doctor"), 0, "ok       daemon");
     expect_exit(run(BESIDE(weftd), "weft doctor --port packet:none0"), 1, "$ ip -brief link");
     expect_exit(run(BESIDE(weftd), "weft doctor --port pci:ffff:ff:1f.7"), 1, "$ dpdk-devbind.py");
+    expect_exit(run(BESIDE(weftd), "weft doctor --port pci:0"), 1, "there is no PCI device 0\n");
     expect_exit(run(BESIDE(weftd), "sh -c 'ulimit -n 500; weft doctor'"), 0, "--nofile=");
     daemon_stop(weftd);
     expect_exit(run(BESIDE(weftd), "weft doctor"), 1, text("$ weftd --socket %s", weftd->socket));
