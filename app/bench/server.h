@@ -1,5 +1,4 @@
-/* The passive end. It does what each connect request asks, for any number of clients, and outlives their
- * faults. */
+/* The passive end. It does what each client's connect request asks, and outlives the clients' faults. */
 #pragma once
 
 #include "node.h"

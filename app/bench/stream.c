@@ -13,8 +13,7 @@
 #define BATCHES_IN_FLIGHT 4U
 #define BATCH_MAX         32U
 
-/* A Read brings the pattern that the server put in that slot. A Write is read back. The server checks a Send.
- */
+/* A Read brings the server's pattern for that slot. A Write is read back. The server checks a Send. */
 static void check_batch(const struct stream *stream, const struct connection *connection)
 {
     const struct group *group = &stream->group;

@@ -94,8 +94,7 @@ static void lend(struct rdma_cm_id *client, struct slot *table)
 
 static _Noreturn void serve(const char *port, char **pairs)
 {
-    /* Any memory would do. This kind is shared with the daemon from the start, so registering copies nothing.
-     */
+    /* Any memory would do. This kind is already shared with the daemon, so registering copies nothing. */
     struct slot *table = weft_alloc(SLOTS * sizeof(*table));
     struct rdma_cm_id *client;
 

@@ -3,6 +3,5 @@
 
 #include "daemon.h"
 
-/* Runs until signal_fd is readable or the daemon has been unused for long enough, then closes every client.
- */
+/* Runs until signal_fd is readable or the daemon has long been unused, then closes every client. */
 bool control_serve(const struct daemon *daemon, int listen_fd, int signal_fd);

@@ -30,8 +30,7 @@ struct peers {
     int epoll_fd;
     int spare_fd; /* given up for a moment to refuse a connection when there is no other descriptor */
     struct peer_list active; /* oldest first */
-    /* Finished, but still counted: descriptors in an unread reply use up what the daemon may have in flight.
-     */
+    /* Finished, but still counted: descriptors in an unread reply use up the daemon's quota in flight. */
     struct peer_list lingering;
 };
 

@@ -38,8 +38,7 @@ bool privilege_find_accounts(const struct config *config, struct accounts *accou
     return true;
 }
 
-/* For the calling thread, and safe in a signal handler. Without no_new_privs, root would regain all at an
- * exec. */
+/* For the calling thread; safe in a signal handler. Without no_new_privs, root regains all at an exec. */
 static bool keep_only(uint64_t kept)
 {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};

@@ -15,6 +15,5 @@ struct accounts {
 /* Looks up the names in config, so that a wrong one is found before anything starts. */
 bool privilege_find_accounts(const struct config *config, struct accounts *accounts);
 
-/* Every thread becomes accounts->uid and loses its capabilities for good. The caller keeps these CAP_ bits.
- */
+/* Every thread becomes accounts->uid and gives up its capabilities. The caller keeps these CAP_ bits. */
 bool privilege_drop(const struct accounts *accounts, uint64_t kept);

@@ -19,8 +19,7 @@ static json_t *number(uint64_t value)
     return json_integer((json_int_t)MIN(value, INT64_MAX));
 }
 
-/* Printable ASCII, with \xNN for the rest: safe in JSON, on a terminal, and whatever a client calls itself.
- */
+/* Printable ASCII, with \xNN for the rest: safe in JSON and on a terminal, whoever chose the text. */
 static json_t *escaped(const char *text)
 {
     char safe[4 * CONFIG_SPEC_BYTES];

@@ -3,6 +3,5 @@
 
 #include "peers.h"
 
-/* Call it when the peer is readable. False if the peer has gone or broken the protocol, and must be dropped.
- */
+/* Call it when the peer is readable. False if it has gone or broken the protocol, and must be dropped. */
 bool request_serve(struct peers *peers, struct peer *peer);

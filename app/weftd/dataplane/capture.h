@@ -1,5 +1,4 @@
-/* Copies frames into a buffer, which a thread of its own writes out as pcapng. What does not fit is dropped.
- */
+/* Copies frames into a buffer, which its own thread writes as pcapng. What does not fit is dropped. */
 #pragma once
 
 #include <dataplane/dataplane.h>

@@ -31,6 +31,7 @@ static bool take_tx_queue(const struct core *core)
 
 static void release_tx_queue(const struct core *core)
 {
+    /* Pairs with the acquire in take_tx_queue(): the next core sees the queue as this one left it. */
     if (core->tx_busy)
         atomic_store_explicit(core->tx_busy, false, memory_order_release);
 }
@@ -67,7 +68,7 @@ static void send_frames(struct core *core, struct rte_mbuf **frames, uint32_t co
     core->counters.tx_dropped += backlog_append(&core->outgoing, frames + sent, count - sent);
 }
 
-/* Returns whether any left. */
+/* Returns whether it sent any. */
 static bool send_backlog(struct core *core)
 {
     struct backlog *outgoing = &core->outgoing;

@@ -65,15 +65,6 @@ void skip_unless_installed(const char *program)
         cr_skip_test("needs %s, which is not installed", program);
 }
 
-const char *shared_path(const char *name)
-{
-    const char *path = text("%s/../shared/%s", SOURCE_DIR, name);
-
-    if (access(path, F_OK) != 0)
-        cr_skip_test("needs %s", path);
-    return path;
-}
-
 const char *scratch_path(const char *format, ...)
 {
     harness_enter();

@@ -1,5 +1,4 @@
-/* Debian's own RDMA programs, unchanged. rping and ucmatose exit 0 after a Terminate, so output is checked.
- */
+/* Debian's RDMA programs, unchanged. rping and ucmatose exit 0 after a Terminate, so output is checked. */
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>

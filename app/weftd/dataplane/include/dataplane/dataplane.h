@@ -40,7 +40,7 @@ uint32_t dataplane_core_count(const struct dataplane *dataplane);
 /* Poll it for reading, and never read it: dataplane_service() has work. */
 int dataplane_fd(const struct dataplane *dataplane);
 /*
- * Runs rnic_service(), and tends the link, the companion and the capture. Call it before every wait of the
+ * Runs rnic_service(), and tends the link and the companion. Call it before every wait of the
  * control thread; it is cheap when nothing is due. Returns when it is next due, or NEVER_NS.
  */
 uint64_t dataplane_service(struct dataplane *dataplane, uint64_t now_ns);

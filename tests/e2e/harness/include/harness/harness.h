@@ -26,7 +26,6 @@ void harness_enter(void); /* implied by every other call */
 void harness_allow_s(unsigned seconds);
 void skip_unless_root(void);
 void skip_unless_installed(const char *program);
-const char *shared_path(const char *name); /* ../shared/NAME; skips the test if that is missing */
 const char *scratch_path(const char *format, ...) PRINTF_LIKE(1); /* any user may write there */
 const char *build_path(const char *name);
 const char *source_path(const char *name);
@@ -150,7 +149,7 @@ void daemon_kill(struct daemon *weftd);
 void daemon_restart(struct daemon *weftd); /* after either, with the same flags and socket */
 
 json_t *daemon_json(const struct daemon *weftd, const char *command); /* of `weft COMMAND --json` */
-/* A path is keys and array indices joined by dots: "tcp.retransmits", "connections.0.rtt_us". */
+/* A path is keys and array indices joined by dots: "tcp.timeouts", "connections.0.rtt_ns". */
 int64_t json_number_at(const json_t *root, const char *path);
 int64_t daemon_status(const struct daemon *weftd, const char *path);
 int64_t daemon_stat(const struct daemon *weftd, const char *path);
