@@ -1,6 +1,7 @@
 /* weft doctor */
 #include <grp.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "admin.h"

@@ -63,7 +63,7 @@ void examine_interface(const char *name, bool xdp)
     if (request.ifr_flags & IFF_UP) {
         finding(VERDICT_OK, "interface", "%s is up", name);
     } else {
-        finding(VERDICT_NOTE, "interface", "%s is down", name);
+        finding(VERDICT_PROBLEM, "interface", "%s is down", name);
         remedy("sudo ip link set %s up", name);
     }
     examine_offloads(name, xdp);

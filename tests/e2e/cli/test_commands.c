@@ -143,6 +143,8 @@ Test(commands, the_command_that_doctor_gives_mends_an_offload)
                 "$ sudo ethtool -K near0 gro off lro off\n");
     shell(NULL, "ethtool -K near0 gro off lro off");
     expect_exit(run(launch, "weft doctor --port packet:near0"), 0, "ok       offloads");
+    shell(NULL, "ip link set near0 down");
+    expect_exit(run(launch, "weft doctor --port packet:near0"), 1, "$ sudo ip link set near0 up\n");
 }
 
 Test(commands, the_demonstration_copies_any_file)
