@@ -43,7 +43,7 @@ def sample_from(output: str) -> Sample:
     rows = results_in(output)
     if len(rows) == 1:
         return rows[0]
-    return {f"{name}@{row['size']:.0f}": value for row in rows for name, value in row.items()}
+    return {f"{name}@{row['size_bytes']:.0f}": value for row in rows for name, value in row.items()}
 
 
 def bench_command(lab: Lab, arguments: str) -> str:

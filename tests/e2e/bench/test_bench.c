@@ -129,7 +129,7 @@ Test(bench, the_suite_judges_a_named_row)
 {
     skip_unless_root();
     skip_unless_installed("python3");
-    struct process *suite = run(PLAIN, "%s %s loop --repeats 1 --seconds 0.1 --output results",
+    struct process *suite = run(PLAIN, "%s %s loop sizes-loop --repeats 1 --seconds 0.1 --output results",
                                 source_path("app/bench/run"), build_path("."));
 
     if (process_printed(suite, "needs two cores"))
