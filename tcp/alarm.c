@@ -7,6 +7,7 @@
 #define PROBE_SLACK_NS     (100 * NS_PER_US)
 #define LOCAL_SLACK_NS     (5 * NS_PER_MS) /* the local route loses frames only when its queue overflows */
 #define DRAW_SLACK_NS      (40 * NS_PER_US)
+#define ACK_PAUSE_NS       (30 * NS_PER_US) /* releases a deferred ACK, before its peer would draw or probe */
 #define PERSIST_MIN_NS     NS_PER_MS
 #define PERSIST_MAX_NS     NS_PER_S
 #define PERSIST_TIMEOUT_NS (2 * NS_PER_S) /* at least: Linux answers only two probes a second */
@@ -223,6 +224,8 @@ static struct alarm next_alarm(const struct tcp_conn *conn)
     } else {
         consider_flight(conn, &alarm);
     }
+    if (conn->owes_ack && !conn->is_listed_owing)
+        consider(&alarm, clocks->heard_ns + ACK_PAUSE_NS, tcp_owe_ack);
     return alarm;
 }
 

@@ -66,6 +66,9 @@ struct receiver {
     uint32_t ts_recent;
     uint32_t last_ack_sent;
     uint8_t window_shift;
+    uint8_t deferred_segments; /* since the last ACK */
+    uint8_t calm_segments; /* since the last sign that the peer's window may be small; stops at its most */
+    bool owner_defers : 1;
     bool is_holding : 1;
     bool wants_resume : 1;
     bool offers_ahead : 1;
@@ -302,6 +305,7 @@ static inline void tcp_wake_by(struct tcp_conn *conn, uint64_t deadline_ns)
     tcp_alarm_by(conn, deadline_ns);
 }
 
+/* The ACK leaves in this turn. One that is owed but not listed is deferred, and has a deadline in alarm.c. */
 static inline void tcp_owe_ack(struct tcp_conn *conn)
 {
     conn->owes_ack = true;

@@ -78,17 +78,23 @@ static void offer(struct tcp_conn *conn)
 void tcp_deliver(struct tcp_conn *conn)
 {
     struct receiver *rcv = &conn->rcv;
+    bool may_defer = true;
 
     if (STAILQ_EMPTY(&rcv->ready) || rcv->is_holding)
         return;
     conn->stack->lending = conn;
-    do
+    do {
+        rcv->owner_defers = false;
         offer(conn);
-    while (!STAILQ_EMPTY(&rcv->ready) && !rcv->is_holding && conn->state != CLOSED);
+        may_defer &= rcv->owner_defers;
+    } while (!STAILQ_EMPTY(&rcv->ready) && !rcv->is_holding && conn->state != CLOSED);
     conn->stack->lending = NULL;
     if (conn->state == CLOSED)
         return;
-    tcp_owe_ack(conn);
+    if (may_defer && !rcv->is_holding)
+        conn->owes_ack = true;
+    else
+        tcp_owe_ack(conn);
     if (UNLIKELY(rcv->is_holding) && tcp_budget_left(conn->stack) == 0)
         tcp_receive_shed(conn);
     else if (UNLIKELY(rcv->frames || conn->is_listed_holder))
@@ -100,6 +106,11 @@ void tcp_deliver_discard(struct tcp_conn *conn)
     while (!STAILQ_EMPTY(&conn->rcv.ready))
         free_first(conn);
     conn->rcv.end = conn->rcv.nxt;
+}
+
+void tcp_defer_ack(struct tcp_conn *conn)
+{
+    conn->rcv.owner_defers = true;
 }
 
 void tcp_resume(struct tcp_conn *conn)

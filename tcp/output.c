@@ -68,6 +68,7 @@ static inline struct tcp_header ack_header(struct tcp_conn *conn, uint32_t seq, 
     struct receiver *rcv = &conn->rcv;
 
     rcv->last_ack_sent = rcv->nxt;
+    rcv->deferred_segments = 0;
     return (struct tcp_header){
         .seq = seq,
         .ack = rcv->nxt,

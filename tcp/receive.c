@@ -4,6 +4,10 @@
  */
 #include "conn.h"
 
+#define SEGMENTS_PER_ACK 8U
+/* After so many without loss or mark, a sender's window holds two ACKs' worth of segments (RFC 9438 4.3). */
+#define CALM_SEGMENTS 255U
+
 void tcp_receive_init(struct receiver *rcv)
 {
     STAILQ_INIT(&rcv->ready);
@@ -236,6 +240,25 @@ static void take_congestion_mark(struct tcp_conn *conn, const struct segment *se
     }
 }
 
+/* The ACK waits if the owner agrees, unless the sender may need it to go on. A local one is too cheap to
+ * save. */
+static void schedule_ack(struct tcp_conn *conn, const struct segment *segment)
+{
+    struct receiver *rcv = &conn->rcv;
+
+    if (UNLIKELY(segment->header.seq != rcv->end || (segment->header.flags & (TCP_FIN | TCP_CWR)) ||
+                 !TAILQ_EMPTY(&rcv->islands) || rcv->echoes_congestion || rcv->is_holding)) {
+        rcv->calm_segments = 0;
+    } else if (rcv->calm_segments < CALM_SEGMENTS) {
+        rcv->calm_segments++;
+    } else if (rcv->deferred_segments + 1U < SEGMENTS_PER_ACK && !tcp_is_local_route(conn)) {
+        rcv->deferred_segments++;
+        conn->owes_ack = true;
+        return;
+    }
+    tcp_owe_ack(conn);
+}
+
 void tcp_receive_segment(struct tcp_conn *conn, struct segment *segment)
 {
     struct receiver *rcv = &conn->rcv;
@@ -243,7 +266,7 @@ void tcp_receive_segment(struct tcp_conn *conn, struct segment *segment)
 
     if (conn->uses_ecn)
         take_congestion_mark(conn, segment);
-    tcp_owe_ack(conn);
+    schedule_ack(conn, segment);
     if (UNLIKELY(conn->state != ESTABLISHED && conn->state != FIN_WAIT_1 && conn->state != FIN_WAIT_2))
         return;
     if (UNLIKELY(segment->header.flags & TCP_FIN) && !seq_before(range.end, rcv->end)) {

@@ -58,6 +58,8 @@ static uint32_t received(void *owner, const struct span *spans, uint32_t count)
         keep(host, host->received_bytes + taken, (struct span){spans[i].data, length});
         taken += length;
     }
+    if (taken % 2 == 0)
+        tcp_defer_ack(host->conn);
     host->appetite -= taken;
     host->received_bytes += taken;
     return taken;

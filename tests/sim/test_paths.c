@@ -117,6 +117,26 @@ Test(soak, bbr_keeps_a_long_path_full_of_small_frames)
     fill_long_path(TCP_CONGESTION_BBR, 1500, 4 * NS_PER_S, 20 * NS_PER_S);
 }
 
+/* One Write at a time, so a deferred ACK at the end of each would leave the link idle for a third of the
+ * time. */
+Test(short_path, a_message_shares_its_acks_but_its_end_waits_for_none)
+{
+    struct world *world = world_create(1, NULL);
+    struct node_params params = node_default_params();
+    struct flow flow;
+
+    params.turn_ns = 500;
+    params.path = (struct path){.delay_ns = 2 * NS_PER_US, .bits_per_s = 10 * GBPS, .queue_bytes = 1 << 20};
+    struct node *sender = node_create(world, &params);
+    struct node *receiver = node_create(world, &params);
+
+    flow_start(&flow, sender, receiver, 64 << 10, 1);
+    cr_assert_geq(measure_share(receiver, 50 * NS_PER_MS), 0.8);
+    cr_assert_lt(6 * node_stats(receiver).tcp.segments_out, node_stats(receiver).tcp.segments_in);
+    flow_stop(&flow);
+    dismantle(world);
+}
+
 Test(incast, dctcp_shares_a_full_link_fairly)
 {
     struct world *world = world_create(1, NULL);

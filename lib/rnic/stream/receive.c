@@ -52,15 +52,19 @@ static bool spill(struct stream *stream, struct span_cursor *rest)
     return true;
 }
 
-static enum delivery receive_one(struct stream *stream, struct span_cursor *bytes)
+static enum delivery receive_one(struct stream *stream, struct span_cursor *bytes, bool *ended_message)
 {
     struct segment segment; /* not zeroed: this is the hot path */
     enum mpa_status status = mpa_read(&stream->in, bytes, &segment.payload);
 
     segment.stream = stream;
     segment.qp = stream->qp;
-    if (LIKELY(status == MPA_WHOLE))
-        return deliver(&segment);
+    if (LIKELY(status == MPA_WHOLE)) {
+        enum delivery delivery = deliver(&segment);
+
+        *ended_message |= delivery == DELIVERY_DONE && segment.header.last;
+        return delivery;
+    }
     if (status == MPA_UNFINISHED)
         return DELIVERY_UNFINISHED;
     stream->core->counters.crc_errors++;
@@ -73,6 +77,7 @@ uint32_t receive_fpdus(struct stream *stream, const struct span *spans, uint32_t
     struct span_cursor bytes = span_cursor(spans, count);
     uint32_t offered = bytes.left;
     enum delivery delivery = DELIVERY_DONE;
+    bool ended_message = false;
     uint32_t left = 0; /* from the start of the first FPDU that was not delivered */
 
     /* What was spilled simply comes first, so that the rest of its FPDU is not copied. */
@@ -82,7 +87,7 @@ uint32_t receive_fpdus(struct stream *stream, const struct span *spans, uint32_t
         uint32_t offset = stream->in.offset;
 
         left = bytes.left;
-        delivery = receive_one(stream, &bytes);
+        delivery = receive_one(stream, &bytes, &ended_message);
         if (LIKELY(delivery == DELIVERY_DONE || delivery == DELIVERY_LAST))
             left = bytes.left;
         else
@@ -93,6 +98,9 @@ uint32_t receive_fpdus(struct stream *stream, const struct span *spans, uint32_t
     if (stream->phase != STREAM_RUNNING)
         return offered - MIN(left, offered);
 
+    /* Only the end of a message completes anything at the peer. */
+    if (delivery == DELIVERY_DONE && !ended_message)
+        tcp_defer_ack(stream->conn);
     if (left < offered)
         receive_drop_spill(stream);
     if (delivery == DELIVERY_UNFINISHED && spill(stream, &bytes))

@@ -116,7 +116,7 @@ struct timer_wheel *tcp_timers(struct tcp_stack *stack);
 void tcp_advance(struct tcp_stack *stack, uint64_t now_ns);
 /* Takes over one reference to each frame, and writes to neither its bytes nor its mbuf. */
 void tcp_input(struct tcp_stack *stack, enum tcp_route route, struct rte_mbuf **frames, uint32_t count);
-/* Sends the acknowledgements that no data has carried, and emits all that is queued. */
+/* Sends the acknowledgements that are due and that no data has carried, and emits all that is queued. */
 void tcp_flush(struct tcp_stack *stack);
 /* No timer is due before this. */
 uint64_t tcp_next_deadline_ns(const struct tcp_stack *stack);
@@ -158,6 +158,9 @@ void tcp_drained(struct tcp_conn *conn, bool waiting);
 uint64_t tcp_committed_bytes(const struct tcp_conn *conn);
 uint64_t tcp_acked_bytes(const struct tcp_conn *conn);
 
+/* Inside received(): more is on its way and nothing waits for these bytes' ACK, so they may share the next.
+ */
+void tcp_defer_ack(struct tcp_conn *conn);
 /* Offers the held bytes again, from the next tcp_advance(), and reopens the window if they are all taken. */
 void tcp_resume(struct tcp_conn *conn);
 void tcp_offer_ahead(struct tcp_conn *conn, bool enable);

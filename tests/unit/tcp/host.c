@@ -109,6 +109,27 @@ static void *accepted(void *context, struct tcp_conn *conn)
     return owner;
 }
 
+static void owner_send(struct owner *owner)
+{
+    while (owner->conn && owner->is_connected && !owner->is_blocked && owner->sent < owner->send_limit) {
+        uint32_t room;
+        uint8_t *payload = tcp_segment_begin(owner->conn, &room);
+
+        if (!payload) {
+            owner->is_blocked = true;
+            return;
+        }
+        uint32_t length = MIN(owner->send_limit - owner->sent,
+                              owner->segment_bytes ? MIN(owner->segment_bytes, room) : room);
+
+        memcpy(payload, pattern(owner->sent), length);
+        tcp_segment_commit(owner->conn, length);
+        owner->sent += length;
+        if (owner->sent == owner->send_limit)
+            tcp_drained(owner->conn, owner->waits_for_ack);
+    }
+}
+
 static uint32_t received(void *context, const struct span *spans, uint32_t count)
 {
     struct owner *owner = context;
@@ -116,6 +137,10 @@ static uint32_t received(void *context, const struct span *spans, uint32_t count
 
     require(count > 0 && count <= TCP_SPANS_MAX, "%u spans", count);
     note(owner, 'R');
+    if (owner->defers_acks && owner->conn)
+        tcp_defer_ack(owner->conn);
+    if (owner->sends_inside_received)
+        owner_send(owner);
     for (uint32_t i = 0; i < count; i++) {
         uint32_t length = MIN(spans[i].length, owner->take_limit - owner->received);
 
@@ -232,27 +257,6 @@ struct owner *host_connect(struct host *host, const char *from, uint16_t from_po
                                &(struct ip_endpoint){address(to), to_port}, 0, owner, &owner->conn);
     tcp_flush(host->tcp);
     return owner;
-}
-
-static void owner_send(struct owner *owner)
-{
-    while (owner->conn && owner->is_connected && !owner->is_blocked && owner->sent < owner->send_limit) {
-        uint32_t room;
-        uint8_t *payload = tcp_segment_begin(owner->conn, &room);
-
-        if (!payload) {
-            owner->is_blocked = true;
-            return;
-        }
-        uint32_t length = MIN(owner->send_limit - owner->sent,
-                              owner->segment_bytes ? MIN(owner->segment_bytes, room) : room);
-
-        memcpy(payload, pattern(owner->sent), length);
-        tcp_segment_commit(owner->conn, length);
-        owner->sent += length;
-        if (owner->sent == owner->send_limit)
-            tcp_drained(owner->conn, owner->waits_for_ack);
-    }
 }
 
 void host_finish_turn(struct host *host)

@@ -35,6 +35,8 @@ struct owner {
     uint64_t take_limit;    /* and takes the peer's up to here */
     uint32_t segment_bytes; /* 0 fills each segment */
     bool waits_for_ack;
+    bool defers_acks;
+    bool sends_inside_received;
     char aborts_on; /* the letter of a callback */
 
     uint64_t sent, received, taken_ahead;

@@ -34,6 +34,7 @@ static void meddle(struct owner *owner)
     owner->send_limit += random() % 3000;
     owner->segment_bytes = random() % 4 ? 0 : random() % MSS;
     owner->waits_for_ack = random() % 2;
+    owner->defers_acks = !owner->waits_for_ack;
     owner->take_limit = random() % 5 ? UINT64_MAX : owner->received + random() % 2000;
     tcp_offer_ahead(owner->conn, random() % 4 == 0);
     tcp_resume(owner->conn);
