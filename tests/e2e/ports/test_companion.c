@@ -13,7 +13,7 @@ Test(companion, a_port_number_belongs_to_one_stack_at_a_time)
     static const char *const addresses[] = {SERVER_V4, "0.0.0.0", SERVER_V6, "::"};
     struct daemon *weftd = hosts_start(&packet, "").server;
 
-    for (size_t i = 0; i < sizeof(addresses) / sizeof(*addresses); i++) {
+    for (size_t i = 0; i < ARRAY_COUNT(addresses); i++) {
         const char *command = text("rping -s -a %s -p 7000", addresses[i]);
         int listener = kernel_listen(weftd->options.netns, addresses[i], 7000);
 

@@ -1,6 +1,7 @@
 /* Daemons on real ports, and the traffic that shows that they work. */
 #pragma once
 
+#include <base/util.h>
 #include <harness/harness.h>
 
 #include <criterion/parameterized.h> /* only works after criterion.h */
@@ -18,7 +19,7 @@ struct wire {
 
 #define WIRES(...)                                                                                           \
     static struct wire wires[] = {__VA_ARGS__};                                                              \
-    return cr_make_param_array(struct wire, wires, sizeof(wires) / sizeof(*wires))
+    return cr_make_param_array(struct wire, wires, ARRAY_COUNT(wires))
 
 /* Returns once the link is up. */
 struct daemon *host_start(const struct netns *netns, const char *address, const char *flags);

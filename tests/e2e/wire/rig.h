@@ -1,6 +1,7 @@
 /* A weftd on a tap port, with the scripted peer on the kernel's side and this process as Weft's program. */
 #pragma once
 
+#include <base/util.h>
 #include <harness/verbs.h>
 
 #include "peer/peer.h"
@@ -12,7 +13,7 @@
 #define PEER_PORT    7472
 
 #define FOR_EACH(item, array)                                                                                \
-    for (typeof(&(array)[0]) item = (array); item < (array) + sizeof(array) / sizeof((array)[0]); item++)
+    for (typeof(&(array)[0]) item = (array); item < (array) + ARRAY_COUNT(array); item++)
 
 #define REGION_BYTES  (256U * 1024)
 #define HEADERS_BYTES 52 /* IPv4 and TCP, with timestamps */

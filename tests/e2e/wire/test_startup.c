@@ -346,7 +346,7 @@ Test(startup, bad_request_closes_tcp_and_never_reaches_the_program)
         peer_destroy(peer);
     }
     must(!readable_within(rig.listener->channel->fd, 0));
-    must_eq(rig_stat("mpa.startup_failures"), sizeof(bad_frames) / sizeof(*bad_frames));
+    must_eq(rig_stat("mpa.startup_failures"), ARRAY_COUNT(bad_frames));
     rig_stop();
 }
 

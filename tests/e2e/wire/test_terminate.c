@@ -210,7 +210,7 @@ static void run_faults(const char *flags)
 
     FOR_EACH(fault, faults)
         run_fault(fault);
-    must_eq(rig_stat("rdmap.terminates_out"), sizeof(faults) / sizeof(*faults));
+    must_eq(rig_stat("rdmap.terminates_out"), ARRAY_COUNT(faults));
     exchange_data(&bystander, 100);
     link_close(&bystander);
     rig_stop();
@@ -305,7 +305,7 @@ Test(terminate, wrong_crc_places_nothing)
         expect_failure(&link);
         link_destroy(&link);
     }
-    must_eq(rig_stat("mpa.crc_errors"), sizeof(flipped_bytes) / sizeof(*flipped_bytes));
+    must_eq(rig_stat("mpa.crc_errors"), ARRAY_COUNT(flipped_bytes));
     rig_stop();
 }
 
@@ -444,7 +444,7 @@ Test(terminate, each_code_is_understood)
     FOR_EACH(cause, bare)
         receive_terminate(*cause, 0, 4);
     must_eq(rig_stat("rdmap.terminates_in"),
-            (sizeof(protection) + sizeof(with_ddp_header) + sizeof(bare)) / sizeof(uint16_t));
+            ARRAY_COUNT(protection) + ARRAY_COUNT(with_ddp_header) + ARRAY_COUNT(bare));
     rig_stop();
 }
 

@@ -236,6 +236,9 @@ Test(tcp_ip, unreachable_ends_a_handshake_but_not_an_open_connection)
     weft_dials();
     peer_sends_frame(complaint(ICMP_DEST_UNREACH, ICMP_HOST_UNREACH, 0));
     expect_eq(peer.owner->error, EHOSTUNREACH);
+    weft_dials();
+    peer_sends_frame(complaint(ICMP_DEST_UNREACH, ICMP_PORT_UNREACH, 0));
+    expect_eq(peer.owner->error, ECONNREFUSED);
 }
 
 Test(tcp_ip, the_source_shares_the_peers_scope_and_subnet)
