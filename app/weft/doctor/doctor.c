@@ -83,7 +83,7 @@ static const char *after(const char *prefix, const char *spec)
     return spec && strncasecmp(spec, prefix, strlen(prefix)) == 0 ? spec + strlen(prefix) : NULL;
 }
 
-static void examine_port(const char *spec, bool running)
+static void examine_port(const char *spec, const char *running)
 {
     const char *interface = after("xdp:", spec) ? after("xdp:", spec) : after("packet:", spec);
 
@@ -92,7 +92,7 @@ static void examine_port(const char *spec, bool running)
     if (interface)
         examine_interface(interface, after("xdp:", spec));
     else if (after("pci:", spec))
-        examine_pci_port(after("pci:", spec), running);
+        examine_pci_port(after("pci:", spec), after("pci:", running));
     else if (!after("tap:", spec))
         examine_pci_prospects();
 }
@@ -114,8 +114,7 @@ static int doctor_main(const struct command *command, int argc, char **argv)
     examine_host();
     json_t *status = examine_daemon();
     const char *running = json_string_value(json_object_get(status, "port"));
-    spec = spec ? spec : running;
-    examine_port(spec, running && strcasecmp(spec, running) == 0);
+    examine_port(spec ? spec : running, running);
     json_decref(status);
     return finding_problem_count() == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -20,7 +20,8 @@ uint32_t finding_problem_count(void);
 int64_t read_number(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 void examine_host(void);
-void examine_pci_port(const char *address, bool running);
+/* running_address is that of the daemon's NIC, or NULL. */
+void examine_pci_port(const char *address, const char *running_address);
 /* Only notes what a pci port on each NIC would need. */
 void examine_pci_prospects(void);
 void examine_interface(const char *name, bool xdp);

@@ -84,33 +84,37 @@ static bool examine_binding(const char *device, enum verdict if_lacking)
     return !without_vfio;
 }
 
-/* The NIC's directory of DEVICES, to free, or NULL. As for weftd, the domain may be left out. */
-static char *find_nic(const char *address)
+/* Its directory of DEVICES, to free. As for weftd, the domain may be left out. */
+static char *device_at(const char *address)
 {
-    char *device =
-        format_text(DEVICES "%s%s", strchr(address, ':') == strrchr(address, ':') ? "0000:" : "", address);
+    bool has_domain = strchr(address, ':') != strrchr(address, ':');
+    char *device = format_text(DEVICES "%s%s", has_domain ? "" : "0000:", address);
 
     for (char *letter = device; *letter; letter++)
         *letter = (char)tolower((uint8_t)*letter);
-    if (read_number("%s/class", device) >= 0)
-        return device;
-    finding(VERDICT_PROBLEM, "nic", "there is no PCI device %s", address);
-    remedy("dpdk-devbind.py --status-dev net");
-    free(device);
-    return NULL;
+    return device;
 }
 
-void examine_pci_port(const char *address, bool running)
+void examine_pci_port(const char *address, const char *running_address)
 {
-    char *device = find_nic(address);
-    bool needs_iommu = device && examine_binding(device, VERDICT_PROBLEM);
+    char *device = device_at(address);
+    char *running = running_address ? device_at(running_address) : NULL;
+    bool needs_iommu = false;
 
+    if (read_number("%s/class", device) >= 0) {
+        needs_iommu = examine_binding(device, VERDICT_PROBLEM);
+    } else {
+        finding(VERDICT_PROBLEM, "nic", "there is no PCI device %s", address);
+        remedy("dpdk-devbind.py --status-dev net");
+    }
+    /* A running NIC has all that it needs, and holds the hugepages. */
+    if (!running || strcmp(device, running) != 0) {
+        examine_hugepages(VERDICT_PROBLEM);
+        examine_iommu(needs_iommu ? VERDICT_PROBLEM : VERDICT_NOTE);
+        examine_locked_memory();
+    }
+    free(running);
     free(device);
-    if (running) /* it has all that it needs, and holds the hugepages */
-        return;
-    examine_hugepages(VERDICT_PROBLEM);
-    examine_iommu(needs_iommu ? VERDICT_PROBLEM : VERDICT_NOTE);
-    examine_locked_memory();
 }
 
 void examine_pci_prospects(void)
