@@ -3,13 +3,13 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
+#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 #include <base/clock.h>
 
 #include "control.h"
 #include "listener.h"
-#include "notify.h"
 #include "options.h"
 
 /* Before any thread starts, so that all of them inherit the mask. */
@@ -66,7 +66,7 @@ static bool serve(const struct daemon *daemon, struct listener *listener, int si
              dataplane_config(daemon->dataplane)->tcp.mtu, listener->path);
     if (daemon->accounts.socket_group == NO_GROUP && strcmp(listener->path, ABI_SYSTEM_SOCKET) == 0)
         log_info("only root may use it; admit others with --set daemon.group=GROUP");
-    notify_ready();
+    sd_notify(0, "READY=1");
     return control_serve(daemon, listener->fd, signal_fd);
 }
 

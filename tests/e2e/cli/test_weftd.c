@@ -64,7 +64,7 @@ Test(weftd, what_another_program_has_at_the_path_is_kept)
 Test(weftd, a_service_manager_is_told_once_the_daemon_serves)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    struct launch launch = {.env = "NOTIFY_SOCKET=manager WEFT_SOCKET=s"};
+    struct launch launch = {.env = text("NOTIFY_SOCKET=%s WEFT_SOCKET=s", scratch_path("manager"))};
     int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK, 0);
     char message[32] = "";
 
