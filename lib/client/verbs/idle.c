@@ -23,11 +23,9 @@ void idle_watch_daemon(struct link *link)
 
     clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
     uint64_t now_ns = (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
-    if (self->fruitless_polls > IDLE_WATCH_POLLS) {
-        if (now_ns < self->next_probe_ns)
-            return;
-        link_probe(link);
-    }
+    if (now_ns < self->next_probe_ns)
+        return;
+    link_probe(link);
     self->next_probe_ns = now_ns + PROBE_NS;
 }
 

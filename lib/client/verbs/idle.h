@@ -3,12 +3,8 @@
 
 #include "cq.h"
 
-/* Any empty poll may be the first after a long absence, so none goes by without a look at the clock. */
-#define IDLE_WATCH_POLLS 0U
-
 struct idle_thread {
-    uint64_t empty_polls;     /* in a row, over all queues */
-    uint64_t fruitless_polls; /* in all */
+    uint64_t empty_polls; /* in a row, over all queues */
     uint64_t next_probe_ns;
     uint64_t last_step_ns;
     uint64_t crowded_until_ns;
@@ -33,7 +29,7 @@ static inline void idle_reset(void)
 
 static inline void idle_after_empty_poll(struct cq *cq)
 {
-    idle_thread.fruitless_polls++;
+    /* Any empty poll may be the first after a long absence, so none goes by without a look at the clock. */
     idle_watch_daemon(cq->object.link);
     if (++idle_thread.empty_polls >= IDLE_SPIN_POLLS)
         idle_step(cq);
