@@ -120,7 +120,8 @@ const struct port_driver xdp_driver = {
     .plan = xdp_plan,
     .start = xdp_start,
     .stop = xdp_stop,
-    .remedy = "it needs root outside any user namespace, and the interface to itself; packet needs neither",
+    .remedy = "it needs a driver with native XDP, root outside any user namespace, and the interface to "
+              "itself; packet needs none of these",
     .reclaim = xdp_reclaim,
     .service = interface_service,
 };
