@@ -12,8 +12,13 @@ struct channel {
 int channel_open(struct channel *channel, struct link *link, enum abi_channel_kind kind);
 int channel_close(struct channel *channel);
 
+/* Another thread may destroy a channel while this one waits on it, so a reader goes by a copy. */
+struct channel channel_copy(const struct channel *channel);
 /* Waits as the descriptor's flags say. EAGAIN, EINTR, or EIO once the link has ended. */
-int channel_read(const struct channel *channel, void *message, size_t length);
+int channel_read(const struct channel *copy, void *message, size_t length);
+/* Makes channel_close() wait. If it is too late for that, sleeps until a signal and returns EINTR. */
+int channel_hold(const struct channel *copy);
+void channel_release(struct channel *channel);
 /* Waits as channel_read() does. On success the caller holds the registry, so the event's handles are good. */
 int channel_next_event(const struct channel *channel, struct abi_event *event);
 void channel_drop_token(const struct channel *channel);

@@ -120,16 +120,21 @@ int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void 
 {
     struct comp_channel *self = comp_channel_of(channel);
     struct link *link = link_of(channel->context);
+    const struct channel copy = channel_copy(&self->channel);
     struct cq *found = NULL;
 
     while (!found) {
         uint32_t handle;
-        int error = channel_read(&self->channel, &handle, sizeof(handle));
+        int error = channel_read(&copy, &handle, sizeof(handle));
 
         if (!error)
+            error = channel_hold(&copy);
+        if (!error) {
             found = hold_queue(link, channel, notices_resolve(&self->notices, handle));
-        else if (error == EIO && link_health(link) == LINK_DEAD)
+            channel_release(&self->channel);
+        } else if (error == EIO && link_health(link) == LINK_DEAD) {
             found = hold_queue_with_leftovers(link, channel);
+        }
         if (error && !found)
             return result_minus_one(error);
     }

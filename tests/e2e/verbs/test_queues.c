@@ -1,7 +1,10 @@
 /* Shared receive queues, completion queues, and the newer calls for posting and polling. */
 #include <errno.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <harness/verbs.h>
 
@@ -177,6 +180,51 @@ Test(cq, destroying_a_queue_takes_its_events_and_no_others_off_a_shared_channel)
         }
         must(readable_within(channel->fd, 0) == (all_unread > 0), "step %d", step);
     }
+}
+
+static struct ibv_cq *_Atomic destroy_after_read;
+
+/* Stands in for another thread, which destroys the queue and its channel just as an event has been read. */
+ssize_t read(int fd, void *buffer,
+             size_t length) // NOLINT(readability-inconsistent-declaration-parameter-name)
+{
+    ssize_t result = syscall(SYS_read, fd, buffer, length);
+    struct ibv_cq *cq = destroy_after_read;
+
+    if (cq && fd == cq->channel->fd) {
+        struct ibv_comp_channel *channel = cq->channel;
+
+        destroy_after_read = NULL;
+        must(ibv_destroy_cq(cq) == 0 && ibv_destroy_comp_channel(channel) == 0);
+        ualarm(10000, 10000);
+    }
+    return result;
+}
+
+static void do_nothing(int signal_number)
+{
+    (void)signal_number;
+}
+
+static void get_event_from_doomed_channel(void *unused)
+{
+    struct ibv_context *context = device_open();
+    struct ibv_cq *cq = ibv_create_cq(context, 1, NULL, ibv_create_comp_channel(context), 0);
+    void *cq_context;
+
+    (void)unused;
+    signal(SIGALRM, do_nothing);
+    raise_event(cq);
+    destroy_after_read = cq;
+    must(ibv_get_cq_event(cq->channel, &cq, &cq_context) == -1 && errno == EINTR, "%m");
+    ualarm(0, 0);
+}
+
+Test(cq, a_channel_that_is_destroyed_under_its_reader_leaves_it_asleep)
+{
+    struct daemon *weftd = daemon_start_loop("");
+
+    process_wait_ok(spawn_function(BESIDE(weftd), get_event_from_doomed_channel, NULL));
 }
 
 Test(cq, the_extended_queue_gives_fields_and_rising_timestamps)
