@@ -29,7 +29,8 @@ bool pages_may_share(struct range range)
     struct range gap;
 
     return !(setting && strcmp(setting, "0") == 0) && extents_are_trusted() && userfault_is_open() &&
-           range_tree_take_gap(extents(), &range, &gap) && mappings_can_spare(MAPPINGS_PER_EXTENT, bytes) &&
+           range_tree_take_gap(extents(), &range, &gap) && stores_are_writable() &&
+           mappings_can_spare(MAPPINGS_PER_EXTENT, bytes) &&
            !process_has_pinned_pages(DESCRIPTORS_WORTH_CHECKING + bytes / page_bytes());
 }
 

@@ -9,20 +9,32 @@
  * A store's first page goes a quarter of the way into its span, and others may join it in the first half.
  * The second half, 128 TiB, is there to be grown into.
  */
-#define SPAN_BYTES (UINT64_C(1) << 48)
-#define STORES_MAX (INT64_MAX / SPAN_BYTES)
+#define SPAN_BYTES   (UINT64_C(1) << 48)
+#define STORES_MAX   (INT64_MAX / SPAN_BYTES)
+#define SPARSE_BYTES (STORES_MAX * SPAN_BYTES)
 
 static struct store sparse = {.fd = -1}; /* the whole file */
 static struct store stores[STORES_MAX];
 static size_t next_store;
 
+/* Sizing or writing a file past the limit raises SIGXFSZ. Mapping, reading and erasing do not. */
+static bool file_size_is_allowed(uint64_t bytes)
+{
+    struct rlimit limit;
+
+    return getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur >= bytes;
+}
+
+bool stores_are_writable(void)
+{
+    return file_size_is_allowed(SPARSE_BYTES);
+}
+
 static bool store_open(struct store *store, unsigned flags, uint64_t bytes)
 {
-    struct rlimit file_size;
     struct stat status;
 
-    /* Passing this limit would raise SIGXFSZ. */
-    if (getrlimit(RLIMIT_FSIZE, &file_size) != 0 || file_size.rlim_cur < bytes)
+    if (!file_size_is_allowed(bytes))
         return false;
     int fd = memfd_create("weft-pages", MFD_CLOEXEC | MFD_ALLOW_SEALING | flags);
     if (fd < 0)
@@ -42,7 +54,7 @@ static bool store_open(struct store *store, unsigned flags, uint64_t bytes)
 
 struct store *store_find_free(uintptr_t address)
 {
-    if (sparse.fd < 0 && !store_open(&sparse, 0, STORES_MAX * SPAN_BYTES))
+    if (sparse.fd < 0 && !store_open(&sparse, 0, SPARSE_BYTES))
         return NULL;
     for (size_t tried = 0; tried < STORES_MAX; tried++) {
         size_t index = next_store++ % STORES_MAX;
@@ -135,7 +147,7 @@ static bool transfer(long call, const struct store *store, struct range range, u
 
 bool store_write(const struct store *store, struct range range)
 {
-    return transfer(SYS_pwrite64, store, range, range.start);
+    return stores_are_writable() && transfer(SYS_pwrite64, store, range, range.start);
 }
 
 bool store_read(const struct store *store, struct range range, uintptr_t to)

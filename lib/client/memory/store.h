@@ -30,6 +30,8 @@ void store_hold(struct store *store);
 void store_release(struct store *store);
 void stores_fork_child(void);
 
+/* False under a finite RLIMIT_FSIZE, which the program may set at any time. */
+bool stores_are_writable(void);
 bool store_has_room_for(const struct store *store, struct range range);
 /* The store in the sparse memfd that piece shows, or NULL. */
 struct store *store_shown_by(const struct mapping *piece);

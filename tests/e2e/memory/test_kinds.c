@@ -149,6 +149,20 @@ SCENARIO(kinds, a_file_size_limit_only_stops_the_moving, ONE_THREAD)
     await_child(child);
 }
 
+SCENARIO(kinds, a_file_size_limit_may_come_after_the_first_move, ONE_THREAD)
+{
+    struct ibv_mr *moved = enrol(map_pages(MIB), MIB);
+
+    must(setrlimit(RLIMIT_FSIZE, &(struct rlimit){MIB, MIB}) == 0, "%m");
+    check_kind(map_pages(MIB), MIB, false);
+    check_carries_data(enrol(weft_alloc(MIB), MIB));
+    in_child(weft_free, NULL);
+    peer_writes(moved, 0, MIB, 1);
+    uint8_t *pages = moved->addr;
+    withdraw(moved);
+    pattern_check(pages, MIB, 1);
+}
+
 SCENARIO(kinds, pages_that_io_uring_has_pinned_stay_where_they_are, MOVING)
 {
     struct iovec pinned[] = {{map_pages(PAGE), PAGE}, {map_pages(PAGE), PAGE}};
