@@ -19,6 +19,11 @@ static struct extent *first_in(struct range range)
     return node ? CONTAINER_OF(node, struct extent, node) : NULL;
 }
 
+struct extent *extent_before(uintptr_t address)
+{
+    return first_in((struct range){address - page_bytes(), address});
+}
+
 struct extent *extent_take(struct range *rest, struct range *piece)
 {
     struct extent *extent = first_in(*rest);
@@ -41,22 +46,22 @@ void extent_add(struct extent *record)
     range_tree_insert(&tree, &record->node);
 }
 
-bool extent_adopt(struct store *store, struct range range, bool shared_from_birth)
+struct extent *extent_adopt(struct store *store, struct range range, bool shared_from_birth)
 {
     struct extent *record = record_get();
 
     if (!record)
-        return false;
+        return NULL;
     *record = (struct extent){.node.range = range,
                               .store = store,
                               .home = system_allocate(range_bytes(range)),
                               .shared_from_birth = shared_from_birth};
     if (!record->home) {
         record_put(record);
-        return false;
+        return NULL;
     }
     extent_add(record);
-    return true;
+    return record;
 }
 
 static void add_part(struct extent *record, const struct extent *whole, struct range part)

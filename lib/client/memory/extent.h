@@ -10,18 +10,21 @@ struct extent {
     struct store *store;
     uintptr_t home;
     bool shared_from_birth;
+    bool unfenced; /* realloc() may grow or move it at any moment (growth.h) */
 };
 
 /* For finding overlaps and gaps. */
 const struct range_tree *extents(void);
+/* The extent that ends at address or runs across it, or NULL. */
+struct extent *extent_before(uintptr_t address);
 /* Takes the next shared piece off the front of *rest. The caller may change the books between calls. */
 struct extent *extent_take(struct range *rest, struct range *piece);
 struct range extent_home_of(const struct extent *extent, struct range piece);
 
 /* Enters a record that the caller has filled in. */
 void extent_add(struct extent *record);
-/* Enters pages that are mapped from the store already, and gives them a home. */
-bool extent_adopt(struct store *store, struct range range, bool shared_from_birth);
+/* Enters pages that are mapped from the store already, and gives them a home. NULL on failure. */
+struct extent *extent_adopt(struct store *store, struct range range, bool shared_from_birth);
 /* Takes piece, which lies in one extent, off the books. Uses up spare, a record for what lies behind it. */
 void extent_cut(struct range piece, struct extent *spare);
 

@@ -10,9 +10,32 @@ static void adopt_mapping(const struct mapping *mapping, uintptr_t shift)
 
     if (!store || !store_backs(store, mapping, origin.start))
         return;
-    for (struct range gap; range_tree_take_gap(extents(), &origin, &gap);)
-        if (!extent_adopt(store, gap, false))
+    for (struct range gap; range_tree_take_gap(extents(), &origin, &gap);) {
+        const struct extent *root = extent_before(gap.start);
+        struct extent *growth = extent_adopt(store, gap, false);
+
+        if (!growth)
             extents_abandon(store);
+        else
+            growth->unfenced = root && root->store == store && root->unfenced;
+        /* A deregistration ends the watch on whatever was not on the books yet. */
+        userfault_watch(range_at(gap.start + shift, range_bytes(gap)));
+    }
+}
+
+void growth_expect(struct range unmapped)
+{
+    struct extent *head = extent_before(unmapped.start);
+    const struct extent *tail = extent_before(unmapped.start + page_bytes());
+    struct range piece;
+
+    if (!head || head->node.range.start != unmapped.start - page_bytes() || !tail ||
+        tail->store != head->store || tail->node.range.end > unmapped.end)
+        return;
+    head->unfenced = true;
+    /* The block may have grown back already, and then these stay on the books. */
+    for (struct extent *extent; (extent = extent_take(&unmapped, &piece));)
+        extent->unfenced |= extent->store == head->store && extent->node.range.end == piece.end;
 }
 
 void growth_adopt(struct range range, uintptr_t shift)

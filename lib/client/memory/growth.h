@@ -7,6 +7,13 @@
 #include "system.h"
 
 /*
+ * Takes note if an unmapping that passed no hook has cut a run down to its first page, and so broken its
+ * fence. Such pages stay shared and watched until they are unmapped, since no move could be sure to find
+ * them.
+ */
+void growth_expect(struct range unmapped);
+
+/*
  * Growth in place raises no event, so it is looked for whenever the books are about to be relied on. This
  * enters what it finds in range, or in the mapping that follows, with the pages `shift` bytes further on.
  */

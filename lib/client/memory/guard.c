@@ -69,6 +69,8 @@ static void account_for(const struct unmapping *unmapping)
         pages_follow(range, unmapping->moved_to);
         userfault_unwatch(range_at(unmapping->moved_to, range_bytes(range)));
     } else if (range_tree_first(extents(), range)) {
+        if (!regions_reserved(range))
+            growth_expect(range);
         pages_forget_unmapped(range);
     } else if (extents()->root) {
         growth_adopt(range, 0); /* the hole may have cut growth off from the pages that it grew from */

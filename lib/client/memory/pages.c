@@ -165,7 +165,7 @@ static bool settle(struct range range, uintptr_t shift, enum fate fate)
     struct mappings walk;
     struct range piece;
 
-    if (!range_tree_first(extents(), range))
+    if (range_is_empty(range) || !range_tree_first(extents(), range))
         return true;
     mappings_open(&walk);
     for (const struct extent *extent; (extent = extent_take(&range, &piece));) {
@@ -177,14 +177,42 @@ static bool settle(struct range range, uintptr_t shift, enum fate fate)
     return !walk.failed;
 }
 
-void pages_unshare(struct range range)
+static bool prepare_to_unshare(struct range range)
 {
     if (!range_tree_first(extents(), range) || process_has_pinned_pages(SIZE_MAX))
-        return;
+        return false;
     growth_adopt(range, 0);
+    return true;
+}
+
+static void unshare_pages(struct range range)
+{
     /* Pages are not watched while they move, so those that stayed may have been unmapped with no event. */
     if (settle(range, 0, FATE_MOVE_OUT) && !settle(range, 0, FATE_STAY))
         extents_distrust();
+}
+
+void pages_unshare(struct range range)
+{
+    if (prepare_to_unshare(range))
+        unshare_pages(range);
+}
+
+/* An unfenced extent that is missing may be on its way elsewhere, so only its event may settle it. */
+void pages_release(struct range range)
+{
+    struct range rest = range;
+    struct range piece;
+
+    if (!prepare_to_unshare(range))
+        return;
+    for (const struct extent *extent; (extent = extent_take(&rest, &piece));) {
+        if (!extent->unfenced)
+            continue;
+        unshare_pages((struct range){range.start, piece.start});
+        range.start = piece.end;
+    }
+    unshare_pages(range);
 }
 
 void pages_forget_unmapped(struct range range)

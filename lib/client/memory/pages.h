@@ -13,6 +13,8 @@ struct store *pages_window(struct range range, struct range *window);
 
 /* Makes moved pages private again. Any that it cannot move stay shared and watched, and so still work. */
 void pages_unshare(struct range range);
+/* The same, for pages that another thread may be passing to realloc(). Leaves those that it could grow. */
+void pages_release(struct range range);
 /* Takes the shared pages that are no longer mapped in range off the books. */
 void pages_forget_unmapped(struct range range);
 /* The program has moved range elsewhere with mremap(): makes the pages private there. */

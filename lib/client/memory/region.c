@@ -114,7 +114,7 @@ static void unwatch_unshared(struct range range)
 static void unshare_unreserved(struct range range)
 {
     for (struct range gap; range_tree_take_gap(&reservations, &range, &gap);) {
-        pages_unshare(gap);
+        pages_release(gap);
         regions_rewatch(gap);
     }
 }
@@ -140,6 +140,11 @@ void regions_unreserve(struct range_node *node)
 {
     range_tree_remove(&reservations, node);
     release(node->range, (struct range){0});
+}
+
+bool regions_reserved(struct range range)
+{
+    return range_tree_first(&reservations, range);
 }
 
 static void share(struct range range)

@@ -26,6 +26,7 @@ void regions_detach(struct range range);
 /* While node is listed its pages are neither moved back nor left unwatched, as if a region covered them. */
 void regions_reserve(struct range_node *node);
 void regions_unreserve(struct range_node *node);
+bool regions_reserved(struct range range);
 /* Watches again whatever of range still needs it. */
 void regions_rewatch(struct range range);
 

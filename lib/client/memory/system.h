@@ -107,6 +107,11 @@ static inline bool system_advise(struct range range, int advice)
     return syscall(SYS_madvise, range.start, range_bytes(range), advice) == 0;
 }
 
+static inline bool system_is_mapped(struct range range)
+{
+    return syscall(SYS_msync, range.start, range_bytes(range), MS_ASYNC) == 0;
+}
+
 /* The start of a file in /proc, as a string: empty if it cannot be read. */
 static inline void system_read_file(const char *path, char *text, size_t capacity)
 {

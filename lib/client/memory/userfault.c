@@ -129,9 +129,10 @@ bool userfault_hold_writers(struct range range)
     return false;
 }
 
+/* Protecting finds a new owner, but passes over a hole. */
 bool userfault_still_held(struct range range)
 {
-    return set_protection(range, UFFDIO_WRITEPROTECT_MODE_WP);
+    return system_is_mapped(range) && set_protection(range, UFFDIO_WRITEPROTECT_MODE_WP);
 }
 
 bool userfault_hold_readers(struct range range)

@@ -28,7 +28,7 @@ bool userfault_read(struct unmapping *unmapping);
 
 /* Ends the watch, and stops every writer. range lies in one mapping, and anonymous pages must be present. */
 bool userfault_hold_writers(struct range range);
-/* False if the held range has been unmapped since. */
+/* False if any of the held range has been unmapped since. */
 bool userfault_still_held(struct range range);
 /* Also stops whoever touches an absent page. Fails without the privilege to make system calls wait too. */
 bool userfault_hold_readers(struct range range);

@@ -2,7 +2,9 @@
 
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <linux/userfaultfd.h>
 #include <pthread.h>
+#include <stdarg.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
@@ -130,6 +132,36 @@ struct ibv_mr *enrol(void *address, size_t length)
 void withdraw(struct ibv_mr *region)
 {
     must(ibv_dereg_mr(region) == 0);
+}
+
+static uint8_t *_Atomic awaited_hold;
+static void (*on_hold)(uint8_t *held);
+
+int ioctl(int fd, unsigned long request, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, request);
+    void *argument = va_arg(arguments, void *);
+    va_end(arguments);
+    int result = (int)syscall(SYS_ioctl, fd, request, argument);
+    uint8_t *held = awaited_hold;
+    if (request == UFFDIO_WRITEPROTECT && result == 0 && held &&
+        ((struct uffdio_writeprotect *)argument)->range.start == (uintptr_t)held) {
+        awaited_hold = NULL;
+        on_hold(held);
+    }
+    return result;
+}
+
+bool withdraw_interrupted(struct ibv_mr *region, uint8_t *held, void (*action)(uint8_t *held))
+{
+    on_hold = action;
+    awaited_hold = held;
+    withdraw(region);
+    bool interrupted = !awaited_hold;
+    awaited_hold = NULL;
+    return interrupted;
 }
 
 static void peer_performs(enum ibv_wr_opcode opcode, const struct ibv_mr *region, size_t offset,

@@ -1,5 +1,6 @@
 /* Shared pages whose mapping is grown past every hook stay apart from all other memory. */
 #include <malloc.h>
+#include <pthread.h>
 
 #include <weft.h>
 
@@ -74,6 +75,72 @@ SCENARIO(growth, a_block_that_grows_straight_back_keeps_what_is_written_to_it, M
         must(all_bytes_are(block, MIB, 7), "round %u", round);
         free(block);
     }
+}
+
+/* As realloc() would. The page that is left is full of sevens. */
+static void shrink_to_one_page(uint8_t *pages)
+{
+    memset(remap_unseen(pages, LENGTH, PAGE, 0), 7, PAGE);
+    let_watcher_finish();
+}
+
+static void grow_back(uint8_t *page)
+{
+    memset(remap_unseen(page, PAGE, LENGTH, 0) + PAGE, 7, LENGTH - PAGE);
+}
+
+SCENARIO(growth, a_shrunk_block_may_grow_back_during_its_deregistration, MOVING)
+{
+    uint8_t *pages = map_pages(LENGTH);
+    struct ibv_mr *region = enrol(pages, LENGTH);
+
+    shrink_to_one_page(pages);
+    if (!withdraw_interrupted(region, pages, grow_back))
+        grow_back(pages);
+    check_sevens_are_private(pages, LENGTH);
+}
+
+static uint8_t *_Atomic moved_block;
+static pthread_t mover;
+
+static void *move_away(void *page)
+{
+    moved_block = remap_unseen(page, PAGE, 4 * LENGTH, MREMAP_MAYMOVE);
+    return NULL;
+}
+
+/* The thread cannot return from mremap() until the deregistration is over. */
+static void start_moving_block(uint8_t *page_before)
+{
+    uint8_t *block = page_before + 2 * PAGE;
+    uint64_t until_ms = now_ms() + 10000;
+
+    must(pthread_create(&mover, NULL, move_away, block) == 0);
+    while (msync(block, PAGE, MS_ASYNC) == 0)
+        must(now_ms() < until_ms);
+}
+
+SCENARIO(growth, a_shrunk_block_may_move_during_its_deregistration, MOVING)
+{
+    uint8_t *pages = map_pages(2 * PAGE + LENGTH);
+
+    /* The region has an earlier mapping, whose move gives the moment. */
+    must(mprotect(pages + PAGE, PAGE, PROT_READ | PROT_WRITE | PROT_EXEC) == 0, "%m");
+    struct ibv_mr *region = enrol(pages, 2 * PAGE + LENGTH);
+    shrink_to_one_page(pages + 2 * PAGE);
+    must(withdraw_interrupted(region, pages, start_moving_block));
+    pthread_join(mover, NULL);
+    check_sevens_are_private(moved_block, PAGE);
+}
+
+SCENARIO(growth, a_shrunk_block_can_still_be_remapped_through_the_c_library, MOVING)
+{
+    uint8_t *pages = map_pages(LENGTH);
+    struct ibv_mr *region = enrol(pages, LENGTH);
+
+    shrink_to_one_page(pages);
+    withdraw(region);
+    must(mremap(pages, PAGE, LENGTH, 0) == pages && !is_shared(pages) && all_bytes_are(pages, PAGE, 7));
 }
 
 SCENARIO(growth, what_a_move_adds_is_blank_and_private, WATCHING)

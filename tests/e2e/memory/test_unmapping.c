@@ -1,10 +1,7 @@
 /* Programs unmap memory and deregister it later. Neither a peer nor the move back may touch the new owner. */
 #include <fcntl.h>
-#include <linux/userfaultfd.h>
 #include <malloc.h>
 #include <pthread.h>
-#include <stdarg.h>
-#include <sys/ioctl.h>
 #include <sys/shm.h>
 
 #include "rig.h"
@@ -144,35 +141,33 @@ SCENARIO(unmapping, the_new_owner_can_register_the_same_addresses, WATCHING)
     must(!is_shared(pages));
 }
 
-static void *_Atomic unmap_when_held;
-
-/* Stands in for another thread's free(), once the fence page has moved and the rest is held. */
-int ioctl(int fd, unsigned long request, ...)
+static void unmap_all(uint8_t *held)
 {
-    va_list arguments;
-
-    va_start(arguments, request);
-    void *argument = va_arg(arguments, void *);
-    va_end(arguments);
-    int result = (int)syscall(SYS_ioctl, fd, request, argument);
-    if (request == UFFDIO_WRITEPROTECT && result == 0 && unmap_when_held &&
-        ((struct uffdio_writeprotect *)argument)->range.start == (uintptr_t)unmap_when_held + PAGE) {
-        unmap_unseen(unmap_when_held, LENGTH);
-        unmap_when_held = NULL;
-    }
-    return result;
+    unmap_unseen(held - PAGE, LENGTH);
 }
 
 SCENARIO(unmapping, pages_freed_during_deregistration_are_forgotten, MOVING)
 {
     uint8_t *pages = map_pages(LENGTH);
-    struct ibv_mr *region = enrol(pages, LENGTH);
 
-    unmap_when_held = pages;
-    withdraw(region);
-    must(!unmap_when_held);
+    must(withdraw_interrupted(enrol(pages, LENGTH), pages + PAGE, unmap_all));
     map_again(pages, LENGTH, 7);
     check_carries_data(enrol(pages, LENGTH));
+}
+
+static void unmap_second_half(uint8_t *held)
+{
+    unmap_unseen(held - PAGE + LENGTH / 2, LENGTH / 2);
+}
+
+SCENARIO(unmapping, a_block_shrunk_during_deregistration_stays_shrunk, MOVING)
+{
+    uint8_t *pages = memset(map_pages(LENGTH), 7, LENGTH);
+
+    must(withdraw_interrupted(enrol(pages, LENGTH), pages + PAGE, unmap_second_half));
+    map_again(pages + LENGTH / 2, LENGTH / 2, 7);
+    check_carries_data(enrol(pages + LENGTH / 2, LENGTH / 2));
+    must(all_bytes_are(pages, LENGTH / 2, 7));
 }
 
 SCENARIO(unmapping, a_short_send_from_unmapped_memory_fails_and_does_not_crash, WATCHING)
