@@ -13,6 +13,12 @@ struct extent {
     bool unfenced; /* realloc() may grow or move it at any moment (growth.h) */
 };
 
+/* Whether its pages go back to private memory with their last region. */
+static inline bool extent_is_movable(const struct extent *extent)
+{
+    return !extent->shared_from_birth && !extent->unfenced;
+}
+
 /* For finding overlaps and gaps. */
 const struct range_tree *extents(void);
 /* The extent that ends at address or runs across it, or NULL. */

@@ -22,15 +22,21 @@ enum fate {
     FATE_MOVE_OUT,
 };
 
+static bool is_one_run(struct range range)
+{
+    struct range window;
+
+    pages_window(range, &window);
+    return range_bytes(window) >= range_bytes(range);
+}
+
 bool pages_may_share(struct range range)
 {
     const char *setting = getenv("WEFT_MOVE_PAGES");
     size_t bytes = range_bytes(range);
-    struct range gap;
 
     return !(setting && strcmp(setting, "0") == 0) && extents_are_trusted() && userfault_is_open() &&
-           range_tree_take_gap(extents(), &range, &gap) && stores_are_writable() &&
-           mappings_can_spare(MAPPINGS_PER_EXTENT, bytes) &&
+           !is_one_run(range) && stores_are_writable() && mappings_can_spare(MAPPINGS_PER_EXTENT, bytes) &&
            !process_has_pinned_pages(DESCRIPTORS_WORTH_CHECKING + bytes / page_bytes());
 }
 
@@ -59,23 +65,31 @@ static void share_mapping(struct store *store, const struct mapping *piece)
             return;
 }
 
-/* The daemon maps a region from one store, so new pages join those that the region shares already. */
-static struct store *store_for(struct range range)
+static struct store *store_beside(struct range range, struct range near)
+{
+    struct range piece;
+
+    for (const struct extent *extent; (extent = extent_take(&near, &piece));)
+        if (extent_is_movable(extent) && store_has_room_for(extent->store, range))
+            return extent->store;
+    return NULL;
+}
+
+struct store *pages_choose_store(struct range range, struct range near)
 {
     struct range window;
     struct store *store = pages_window(range, &window);
 
-    return store && store_has_room_for(store, range) ? store : store_find_free(range.start);
+    if (!store || !store_has_room_for(store, range))
+        store = store_beside(range, near);
+    return store ? store : store_find_free(range.start);
 }
 
-void pages_share(struct range range)
+void pages_share(struct store *store, struct range range)
 {
-    struct store *store = store_for(range);
     struct mappings walk;
     struct mapping piece;
 
-    if (!store)
-        return;
     mappings_open(&walk);
     for (struct range gap; range_tree_take_gap(extents(), &range, &gap);)
         while (mappings_take(&walk, &gap, &piece))

@@ -3,10 +3,15 @@
 
 #include "extent.h"
 
-/* Whether pages_share() is worth calling: some of range is private, and nothing forbids moving it. */
+/* Whether pages_share() is worth calling: range is not yet one run, and nothing forbids moving it. */
 bool pages_may_share(struct range range);
+/*
+ * The daemon maps a region from one store. So this is the store of the longest run in range; or else of one
+ * in near, which a later region may span; or else a free one. NULL if there is none.
+ */
+struct store *pages_choose_store(struct range range, struct range near);
 /* Moves what it safely can. The pages must be present, and the daemon must not be touching them. */
-void pages_share(struct range range);
+void pages_share(struct store *store, struct range range);
 
 /* The longest run of range that lies in one store, or NULL. */
 struct store *pages_window(struct range range, struct range *window);

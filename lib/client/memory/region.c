@@ -147,15 +147,52 @@ bool regions_reserved(struct range range)
     return range_tree_first(&reservations, range);
 }
 
+static bool windows_lie_within(struct range piece, struct range range)
+{
+    for (const struct memory_region *region = NULL; (region = next_region(piece, region));)
+        if (range_overlaps(region->window, piece) &&
+            (region->window.start < range.start || region->window.end > range.end))
+            return false;
+    return true;
+}
+
+/* Makes private the runs in range that lie in other stores. Only regions inside range pay for that. */
+static void dissolve_other_runs(const struct store *store, struct range range)
+{
+    struct range rest = range;
+    struct range piece;
+
+    for (const struct extent *extent; (extent = extent_take(&rest, &piece));) {
+        if (extent->store == store || !extent_is_movable(extent) || regions_reserved(piece) ||
+            !windows_lie_within(piece, range))
+            continue;
+        regions_detach(piece);
+        pages_release(piece);
+    }
+}
+
+/* Where to look for a run to join. A block that glibc mapped joins none, since realloc() may remap it. */
+static struct range surroundings(struct range range, struct range own_pages)
+{
+    struct range pages = range_rounded_out(range, page_bytes());
+    bool is_block = own_pages.start < range.start;
+
+    return is_block ? own_pages : (struct range){pages.start - page_bytes(), pages.end + page_bytes()};
+}
+
 static void share(struct range range)
 {
     struct range own_pages = process_own_pages(range);
 
-    if (!pages_may_share(own_pages))
+    if (range_is_empty(own_pages) || !pages_may_share(own_pages))
+        return;
+    struct store *store = pages_choose_store(own_pages, surroundings(range, own_pages));
+    if (!store)
         return;
     /* The daemon may be writing to these pages for an older region, and userfaultfd cannot hold it up. */
     bool paused = next_region(own_pages, NULL) && regions_pause();
-    pages_share(own_pages);
+    dissolve_other_runs(store, own_pages);
+    pages_share(store, own_pages);
     if (paused)
         regions_resume();
 }

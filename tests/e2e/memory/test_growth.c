@@ -230,14 +230,58 @@ SCENARIO(growth, even_an_unwatched_block_reaches_no_other, EVERY_SETTING)
         must(all_bytes_are(remap_unseen(blocks[i], PAGE, MIB, MREMAP_MAYMOVE) + PAGE, MIB - PAGE, 0));
 }
 
+static bool is_wholly_direct(const struct ibv_mr *region)
+{
+    int64_t indirect = daemon_status(rig.weftd, "placed_indirect_bytes");
+
+    peer_writes(region, 0, region->length, region->rkey);
+    return daemon_status(rig.weftd, "placed_indirect_bytes") == indirect;
+}
+
 SCENARIO(growth, a_region_that_extends_another_is_wholly_direct, MOVING)
 {
     uint8_t *pages = map_pages(3 * LENGTH);
 
     enrol(pages + LENGTH, LENGTH);
-    int64_t indirect = daemon_status(rig.weftd, "placed_indirect_bytes");
-    peer_writes(enrol(pages, 3 * LENGTH), 0, 3 * LENGTH, 1);
-    must(daemon_status(rig.weftd, "placed_indirect_bytes") == indirect);
+    must(is_wholly_direct(enrol(pages, 3 * LENGTH)));
+}
+
+SCENARIO(growth, adjacent_pieces_and_their_whole_are_all_direct, MOVING)
+{
+    uint8_t *pages = map_pages(3 * LENGTH);
+    struct ibv_mr *middle = enrol(pages + LENGTH, LENGTH);
+    struct ibv_mr *first = enrol(pages, LENGTH);
+    struct ibv_mr *last = enrol(pages + 2 * LENGTH, LENGTH);
+
+    must(is_wholly_direct(enrol(pages, 3 * LENGTH)));
+    must(is_wholly_direct(first) && is_wholly_direct(middle) && is_wholly_direct(last));
+}
+
+SCENARIO(growth, a_region_takes_over_the_scattered_pieces_inside_it, MOVING)
+{
+    uint8_t *pages = map_pages(5 * LENGTH);
+    struct ibv_mr *pieces[3];
+
+    for (size_t i = 0; i < 3; i++) {
+        pieces[i] = enrol(pages + 2 * i * LENGTH, LENGTH);
+        peer_writes(pieces[i], 0, LENGTH, i);
+    }
+    struct ibv_mr *whole = enrol(pages, 5 * LENGTH);
+    for (size_t i = 0; i < 3; i++) {
+        pattern_check(pieces[i]->addr, LENGTH, i);
+        check_carries_data(pieces[i]);
+    }
+    must(is_wholly_direct(whole));
+}
+
+SCENARIO(growth, a_region_does_not_slow_those_that_it_only_overlaps, MOVING)
+{
+    uint8_t *pages = map_pages(3 * LENGTH);
+    struct ibv_mr *first = enrol(pages, LENGTH);
+    struct ibv_mr *last = enrol(pages + 2 * LENGTH, LENGTH);
+
+    check_carries_data(enrol(pages + LENGTH / 2, 2 * LENGTH));
+    must(is_wholly_direct(first) && is_wholly_direct(last));
 }
 
 /* The kernel counts what a memfd holds, whether it is mapped or not. */
