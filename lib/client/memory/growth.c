@@ -32,13 +32,13 @@ void growth_expect(struct range unmapped)
     if (!head || head->node.range.start != unmapped.start - page_bytes() || !tail ||
         tail->store != head->store || tail->node.range.end > unmapped.end)
         return;
-    head->unfenced = true;
+    head->unfenced = head->store->may_grow = true;
     /* The block may have grown back already, and then these stay on the books. */
     for (struct extent *extent; (extent = extent_take(&unmapped, &piece));)
         extent->unfenced |= extent->store == head->store && extent->node.range.end == piece.end;
 }
 
-void growth_adopt(struct range range, uintptr_t shift)
+bool growth_adopt(struct range range, uintptr_t shift)
 {
     struct range rest = {range.start + shift, UINTPTR_MAX};
     struct mappings walk;
@@ -48,6 +48,7 @@ void growth_adopt(struct range range, uintptr_t shift)
     while (rest.start <= range.end + shift && mappings_take(&walk, &rest, &mapping))
         adopt_mapping(&mapping, shift);
     mappings_close(&walk);
+    return !walk.failed;
 }
 
 static bool replace_with_blank(struct range range, int protection)

@@ -16,8 +16,9 @@ void growth_expect(struct range unmapped);
 /*
  * Growth in place raises no event, so it is looked for whenever the books are about to be relied on. This
  * enters what it finds in range, or in the mapping that follows, with the pages `shift` bytes further on.
+ * False if the mappings could not be read.
  */
-void growth_adopt(struct range range, uintptr_t shift);
+bool growth_adopt(struct range range, uintptr_t shift);
 
 /* Makes what a move has added behind end private and blank. The thread must still be inside mremap(). */
 void growth_blank(uintptr_t end);

@@ -257,6 +257,7 @@ void change_end(struct change *change, struct range lost)
     guard_lock();
     regions_revoke(lost, change->serial);
     pages_forget_unmapped(lost);
+    pages_free_unmapped(lost);
     if (range_bytes(lost) < range_bytes(change->node.range))
         regions_rewatch(change->node.range);
     regions_unreserve(&change->node);

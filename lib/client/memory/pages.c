@@ -131,6 +131,7 @@ static void forget(const struct extent *extent, struct range piece)
         return;
     }
     home_free(extent_home_of(extent, piece));
+    store_add_leftovers(extent->store, piece);
     extent_cut(piece, spare);
 }
 
@@ -236,6 +237,35 @@ void pages_forget_unmapped(struct range range)
     growth_adopt(range, 0);
     if (!settle(range, 0, FATE_STAY))
         extents_distrust();
+}
+
+static void erase_leftovers(struct store *store, struct range range)
+{
+    struct range unused = range_common(store->leftovers.range, range);
+    struct range rest = unused;
+    struct range piece;
+
+    if (range_bytes(unused) == range_bytes(store->leftovers.range))
+        store_clear_leftovers(store);
+    for (const struct extent *extent; (extent = extent_take(&rest, &piece));) {
+        if (extent->store != store)
+            continue;
+        store_erase(store, (struct range){unused.start, piece.start});
+        unused.start = piece.end;
+    }
+    store_erase(store, unused);
+}
+
+void pages_free_unmapped(struct range range)
+{
+    if (range_is_empty(range) || !store_next_with_leftovers(range, NULL) || !growth_adopt(range, 0) ||
+        !extents_are_trusted())
+        return;
+    for (struct store *store = store_next_with_leftovers(range, NULL), *next; store; store = next) {
+        next = store_next_with_leftovers(range, store);
+        if (!store->may_grow)
+            erase_leftovers(store, range);
+    }
 }
 
 void pages_follow(struct range range, uintptr_t moved_to)

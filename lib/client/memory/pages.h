@@ -22,6 +22,11 @@ void pages_unshare(struct range range);
 void pages_release(struct range range);
 /* Takes the shared pages that are no longer mapped in range off the books. */
 void pages_forget_unmapped(struct range range);
+/*
+ * Frees the pages in range that were forgotten. Not for the watcher: the thread that unmapped them has gone
+ * on, and may be growing a mapping back over them.
+ */
+void pages_free_unmapped(struct range range);
 /* The program has moved range elsewhere with mremap(): makes the pages private there. */
 void pages_follow(struct range range, uintptr_t moved_to);
 

@@ -278,6 +278,8 @@ int region_remove(struct memory_region *region)
         if (!range_is_empty(region->pages.range)) {
             range_tree_remove(&regions_by_pages, &region->pages);
             range_tree_remove(&regions_by_watch, &region->watch);
+            /* First, since what the release finds missing may be on its way elsewhere. */
+            pages_free_unmapped(region->pages.range);
             release(region->pages.range, region->watch.range);
         }
     }

@@ -16,6 +16,7 @@
 static struct store sparse = {.fd = -1}; /* the whole file */
 static struct store stores[STORES_MAX];
 static size_t next_store;
+static struct range_tree stores_by_leftovers;
 
 /* Sizing or writing a file past the limit raises SIGXFSZ. Mapping, reading and erasing do not. */
 static bool file_size_is_allowed(uint64_t bytes)
@@ -93,8 +94,10 @@ void store_hold(struct store *store)
 
 void store_release(struct store *store)
 {
-    if (--store->holders == 0)
-        store_erase(store, range_at(store->base + store->span.start, range_bytes(store->span)));
+    if (--store->holders > 0)
+        return;
+    store_clear_leftovers(store);
+    store_erase(store, range_at(store->base + store->span.start, range_bytes(store->span)));
 }
 
 void stores_fork_child(void)
@@ -104,6 +107,7 @@ void stores_fork_child(void)
     sparse.fd = -1;
     memset(stores, 0, MIN(next_store, STORES_MAX) * sizeof(*stores));
     next_store = 0;
+    stores_by_leftovers.root = NULL;
 }
 
 bool store_has_room_for(const struct store *store, struct range range)
@@ -169,6 +173,32 @@ bool store_map(const struct store *store, struct range range)
 
 void store_erase(const struct store *store, struct range range)
 {
-    fallocate(store->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)(range.start - store->base),
-              (off_t)range_bytes(range));
+    if (!range_is_empty(range))
+        fallocate(store->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)(range.start - store->base),
+                  (off_t)range_bytes(range));
+}
+
+void store_add_leftovers(struct store *store, struct range range)
+{
+    struct range old = store->leftovers.range;
+
+    if (!range_is_empty(old))
+        range = (struct range){MIN(old.start, range.start), MAX(old.end, range.end)};
+    store_clear_leftovers(store);
+    store->leftovers.range = range;
+    range_tree_insert(&stores_by_leftovers, &store->leftovers);
+}
+
+void store_clear_leftovers(struct store *store)
+{
+    if (!range_is_empty(store->leftovers.range))
+        range_tree_remove(&stores_by_leftovers, &store->leftovers);
+    store->leftovers.range = (struct range){0};
+}
+
+struct store *store_next_with_leftovers(struct range range, const struct store *after)
+{
+    struct range_node *node = range_tree_next(&stores_by_leftovers, range, after ? &after->leftovers : NULL);
+
+    return node ? CONTAINER_OF(node, struct store, leftovers) : NULL;
 }

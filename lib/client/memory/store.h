@@ -8,6 +8,7 @@
 #pragma once
 
 #include "mappings.h"
+#include "range_tree.h"
 
 struct store {
     int fd;
@@ -16,7 +17,9 @@ struct store {
     ino_t inode;
     uintptr_t base;
     size_t page_bytes;
-    struct range span; /* of the file */
+    struct range span;           /* of the file */
+    struct range_node leftovers; /* addresses that take in every page that was unmapped and not erased */
+    bool may_grow;               /* over those, at any moment */
 };
 
 #define HUGE_PAGE_BYTES ((size_t)2 << 20)
@@ -44,3 +47,9 @@ bool store_read(const struct store *store, struct range range, uintptr_t to);
 bool store_map(const struct store *store, struct range range);
 /* Frees the pages. They read as zeros afterwards. */
 void store_erase(const struct store *store, struct range range);
+
+/* Notes that range has been unmapped, and that its pages are still in the store. */
+void store_add_leftovers(struct store *store, struct range range);
+void store_clear_leftovers(struct store *store);
+/* The first store that may have leftovers in range and follows `after`, which may be NULL. */
+struct store *store_next_with_leftovers(struct range range, const struct store *after);

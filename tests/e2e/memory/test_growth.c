@@ -285,12 +285,12 @@ SCENARIO(growth, a_region_does_not_slow_those_that_it_only_overlaps, MOVING)
 }
 
 /* The kernel counts what a memfd holds, whether it is mapped or not. */
-static bool stores_are_empty(void)
+static size_t stored_bytes(void)
 {
     const char *blocks =
         shell(NULL, "find /proc/%d/fd -lname '*weft-pages*' -exec stat -Lc %%b {} +", getpid());
 
-    return strcmp(blocks, "0\n") == 0;
+    return strtoul(blocks, NULL, 10) * 512;
 }
 
 SCENARIO(growth, no_page_is_left_in_a_store, PRIVILEGED)
@@ -298,8 +298,51 @@ SCENARIO(growth, no_page_is_left_in_a_store, PRIVILEGED)
     struct ibv_mr *region = grow_in_place();
 
     withdraw(rig.peer_buffer);
-    must(!stores_are_empty());
+    must(stored_bytes() > 0);
     unmap_unseen(region->addr, LENGTH);
     withdraw(region);
-    must(stores_are_empty());
+    must(stored_bytes() == 0);
+}
+
+SCENARIO(growth, a_small_region_does_not_keep_the_unmapped_rest_of_its_run, PRIVILEGED)
+{
+    for (int hooked = 0; hooked < 2; hooked++) {
+        uint8_t *pages = map_pages(MIB);
+        struct ibv_mr *small = enrol(pages, 2 * PAGE);
+        size_t before = stored_bytes();
+        struct ibv_mr *large = enrol(pages, MIB);
+
+        peer_writes(small, 0, 2 * PAGE, 1);
+        if (hooked)
+            must(munmap(pages + 2 * PAGE, MIB - 2 * PAGE) == 0 && stored_bytes() == before);
+        else
+            unmap_unseen(pages + 2 * PAGE, MIB - 2 * PAGE);
+        withdraw(large);
+        must(stored_bytes() == before);
+        pattern_check(pages, 2 * PAGE, 1);
+    }
+}
+
+SCENARIO(growth, munmap_down_to_one_page_frees_the_rest, PRIVILEGED)
+{
+    uint8_t *pages = map_pages(MIB);
+    size_t before = stored_bytes();
+    struct ibv_mr *region = enrol(pages, MIB);
+
+    must(munmap(pages + PAGE, MIB - PAGE) == 0 && stored_bytes() == before + PAGE);
+    withdraw(region);
+    must(!is_shared(pages));
+}
+
+SCENARIO(growth, freeing_unmapped_pages_spares_what_has_grown_back, MOVING)
+{
+    uint8_t *pages = map_pages(LENGTH);
+    struct ibv_mr *region = enrol(pages, LENGTH);
+
+    unmap_unseen(pages + 2 * PAGE, LENGTH - 2 * PAGE);
+    let_watcher_finish();
+    remap_unseen(pages + PAGE, PAGE, LENGTH / 2, 0);
+    memset(pages, 7, PAGE + LENGTH / 2);
+    withdraw(region);
+    check_sevens_are_private(pages, PAGE + LENGTH / 2);
 }
