@@ -225,7 +225,7 @@ static struct alarm next_alarm(const struct tcp_conn *conn)
         consider_flight(conn, &alarm);
     }
     if (conn->owes_ack && !conn->is_listed_owing)
-        consider(&alarm, clocks->heard_ns + ACK_PAUSE_NS, tcp_owe_ack);
+        consider(&alarm, clocks->heard_ns + ACK_PAUSE_NS, tcp_receive_on_pause);
     return alarm;
 }
 

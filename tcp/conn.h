@@ -275,6 +275,8 @@ void tcp_receive_init(struct receiver *rcv);
 /* Queues the payload and FIN of an acceptable segment. */
 void tcp_receive_segment(struct tcp_conn *conn, struct segment *segment);
 void tcp_receive_duplicate(struct tcp_conn *conn, struct seq_range range);
+/* Releases a deferred ACK. */
+void tcp_receive_on_pause(struct tcp_conn *conn);
 /* Drops all that is queued; the peer will send it again. */
 void tcp_receive_shed(struct tcp_conn *conn);
 void tcp_receive_write_sacks(struct tcp_conn *conn, struct tcp_header *header);

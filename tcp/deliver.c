@@ -91,6 +91,8 @@ void tcp_deliver(struct tcp_conn *conn)
     conn->stack->lending = NULL;
     if (conn->state == CLOSED)
         return;
+    if (UNLIKELY(rcv->is_holding))
+        rcv->calm_segments = 0;
     if (may_defer && !rcv->is_holding)
         conn->owes_ack = true;
     else

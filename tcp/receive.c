@@ -7,6 +7,8 @@
 #define SEGMENTS_PER_ACK 8U
 /* After so many without loss or mark, a sender's window holds two ACKs' worth of segments (RFC 9438 4.3). */
 #define CALM_SEGMENTS 255U
+/* A sender that pauses in mid message may be waiting for the ACK, and gets so many at once. */
+#define PROMPT_SEGMENTS_AFTER_PAUSE 16U
 
 void tcp_receive_init(struct receiver *rcv)
 {
@@ -47,6 +49,9 @@ void tcp_receive_duplicate(struct tcp_conn *conn, struct seq_range range)
 {
     struct seq_range *pending = &conn->rcv.duplicate;
 
+    /* More than a byte that draws an ACK: the sender has taken something for lost. */
+    if (range.end - range.start > 1)
+        conn->rcv.calm_segments = 0;
     if (pending->start != pending->end) {
         if (pending->end == range.start)
             range.start = pending->start;
@@ -256,6 +261,12 @@ static void schedule_ack(struct tcp_conn *conn, const struct segment *segment)
         conn->owes_ack = true;
         return;
     }
+    tcp_owe_ack(conn);
+}
+
+void tcp_receive_on_pause(struct tcp_conn *conn)
+{
+    conn->rcv.calm_segments = MIN(conn->rcv.calm_segments, CALM_SEGMENTS - PROMPT_SEGMENTS_AFTER_PAUSE);
     tcp_owe_ack(conn);
 }
 

@@ -17,12 +17,15 @@ static void peer_streams(uint32_t count)
     }
 }
 
-static void expect_prompt_acks_until_calm(void)
+/* So many segments are answered at once, and the next is not. */
+static void expect_prompt_acks(uint32_t count)
 {
-    for (int i = 0; i < CALM_SEGMENTS; i++) {
+    for (; count > 0; count--) {
         peer_streams(1);
         peer_expects(.seq = 1, .ack = next_seq);
     }
+    peer_streams(1);
+    peer_expects_nothing();
 }
 
 /* Leaves the ACK of two segments deferred. */
@@ -30,8 +33,8 @@ static void start_deferring(void)
 {
     peer_connects_with((struct seg){.flags = SYN | ECE | CWR});
     peer.owner->defers_acks = true;
-    expect_prompt_acks_until_calm();
-    peer_streams(2);
+    expect_prompt_acks(CALM_SEGMENTS);
+    peer_streams(1);
     peer_expects_nothing();
     expect_eq(peer.owner->received, next_seq - 1);
 }
@@ -86,9 +89,23 @@ Test(tcp_acks, a_hole_its_repair_and_the_segments_that_follow_are_answered_at_on
     peer_streams(1);
     next_seq += MSS;
     peer_expects(.seq = 1, .ack = next_seq);
-    expect_prompt_acks_until_calm();
-    peer_streams(1);
-    peer_expects_nothing();
+    expect_prompt_acks(CALM_SEGMENTS);
+}
+
+Test(tcp_acks, a_sender_that_has_timed_out_is_answered_at_once)
+{
+    start_deferring();
+    peer_sends(.seq = next_seq - MSS, .ack = 1, .length = MSS);
+    peer_discards();
+    expect_prompt_acks(CALM_SEGMENTS);
+}
+
+Test(tcp_acks, a_sender_that_had_to_wait_is_answered_at_once_for_a_while)
+{
+    start_deferring();
+    peer_waits(PAUSE);
+    peer_expects(.seq = 1, .ack = next_seq);
+    expect_prompt_acks(16);
 }
 
 Test(tcp_acks, a_window_closes_and_opens_at_once)
@@ -101,6 +118,7 @@ Test(tcp_acks, a_window_closes_and_opens_at_once)
     tcp_resume(peer.owner->conn);
     peer_waits(0);
     peer_expects(.seq = 1, .ack = next_seq);
+    expect_prompt_acks(CALM_SEGMENTS);
 }
 
 Test(tcp_acks, dctcp_acknowledges_the_unmarked_bytes_before_it_echoes_a_mark)

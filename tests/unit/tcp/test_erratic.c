@@ -42,6 +42,18 @@ static void meddle(struct owner *owner)
         tcp_close(owner->conn);
 }
 
+/* Long enough for ACKs to be deferred when the nonsense resumes. */
+static void behave_for_a_while(struct owner *owner)
+{
+    owner->take_limit = UINT64_MAX;
+    owner->defers_acks = true;
+    for (int i = 0; i < 400 && owner->conn; i++) {
+        peer_sends(.seq = 1 + owner->received, .ack = 1 + tcp_acked_bytes(owner->conn), .length = 100,
+                   .flags = i == 0 ? ACK | CWR : ACK);
+        peer_discards();
+    }
+}
+
 static void converse(void)
 {
     peer.port++;
@@ -49,6 +61,10 @@ static void converse(void)
     peer_connects_with((struct seg){.flags = SYN | ECE | CWR});
     for (int step = 0; step < 1000 && peer.owner->conn; step++) {
         meddle(peer.owner);
+        if (random() % 200 == 0)
+            behave_for_a_while(peer.owner);
+        if (!peer.owner->conn)
+            break;
         for (long i = random() % 4; i > 0; i--)
             peer_queues_frame(peer_frame(random_segment(peer.owner)));
         peer_sends_frame(peer_frame(random_segment(peer.owner)));
