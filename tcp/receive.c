@@ -245,8 +245,10 @@ static void take_congestion_mark(struct tcp_conn *conn, const struct segment *se
     }
 }
 
-/* The ACK waits if the owner agrees, unless the sender may need it to go on. A local one is too cheap to
- * save. */
+/*
+ * The ACK waits if the owner agrees, unless the sender may need it to go on. A local one is too cheap to
+ * save.
+ */
 static void schedule_ack(struct tcp_conn *conn, const struct segment *segment)
 {
     struct receiver *rcv = &conn->rcv;

@@ -1,5 +1,7 @@
-/* Channels, and the events that wait on them. Any thread may raise an event; the client's event lock guards
- * them. */
+/*
+ * Channels, and the events that wait on them. Any thread may raise an event; the client's event lock guards
+ * them.
+ */
 #pragma once
 
 #include <infiniband/verbs.h>

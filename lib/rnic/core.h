@@ -1,5 +1,7 @@
-/* One data core: a TCP stack, and the streams and queue pairs that live on it. Its holder may touch all of
- * them. */
+/*
+ * One data core: a TCP stack, and the streams and queue pairs that live on it. Its holder may touch all of
+ * them.
+ */
 #pragma once
 
 #include <base/pool.h>
@@ -62,7 +64,8 @@ void core_settle(struct rnic_core *core);
 /* For the control thread. Borrowing brings the core's clock up to date, so timers may fire. These nest. */
 void core_borrow(struct rnic_core *core);
 void core_return(struct rnic_core *core);
-/* Holds every core still, to change or read what they share. When it returns, no core has an older pointer.
+/*
+ * Holds every core still, to change or read what they share. When it returns, no core has an older pointer.
  */
 void cores_pause(struct rnic *rnic);
 void cores_resume(struct rnic *rnic);

@@ -1,4 +1,5 @@
-/* Configuration files and assignments. What is accepted must be written back in a form that reads the same.
+/*
+ * Configuration files and assignments. What is accepted must be written back in a form that reads the same.
  */
 #include <stdlib.h>
 

@@ -117,8 +117,10 @@ Test(soak, bbr_keeps_a_long_path_full_of_small_frames)
     fill_long_path(TCP_CONGESTION_BBR, 1500, 4 * NS_PER_S, 20 * NS_PER_S);
 }
 
-/* One Write at a time, so a deferred ACK at the end of each would leave the link idle for a third of the
- * time. */
+/*
+ * One Write at a time, so a deferred ACK at the end of each would leave the link idle for a third of the
+ * time.
+ */
 Test(short_path, a_message_shares_its_acks_but_its_end_waits_for_none)
 {
     struct world *world = world_create(1, NULL);

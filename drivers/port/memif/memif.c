@@ -11,8 +11,10 @@ static bool memif_plan(struct port *port, const struct port_params *params, stru
 {
     port->mtu = params->mtu ? params->mtu : RTE_ETHER_MTU;
     uint32_t frame_bytes = port_frame_bytes(port);
-    /* Each frame fits one buffer, and the ring stays in the last-level cache. A shorter one is slower
-     * between cores that share no cache, where the sender must take each line back from the receiver. */
+    /*
+     * Each frame fits one buffer, and the ring stays in the last-level cache. A shorter one is slower between
+     * cores that share no cache, where the sender must take each line back from the receiver.
+     */
     (void)snprintf(plan->device, sizeof(plan->device),
                    "net_memif0,role=%s,socket=%s,socket-abstract=no,bsize=%zu,rsize=9",
                    port->spec.memif_server ? "server" : "client", port->spec.target,

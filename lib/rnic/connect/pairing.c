@@ -21,8 +21,10 @@ enum rejection {
     REJECTION_NO_SUCH_QP,
 };
 
-/* rnr_retry is set after the stream may have begun. So it travels in an empty Write: this STag, and the count
- * as TO. */
+/*
+ * rnr_retry is set after the stream may have begun. So it travels in an empty Write: this STag, and the count
+ * as TO.
+ */
 #define RETRIES_STAG        0x57U
 #define RNR_RETRY_FOR_EVER  7
 #define SOURCE_PORT_TRIES   4096U
@@ -277,8 +279,10 @@ void pairing_on_empty_write(struct qp *qp, uint32_t stag, uint64_t to)
         qp->pairing.peer_rnr_retry = (uint8_t)MIN(to, RNR_RETRY_FOR_EVER);
 }
 
-/* InfiniBand's timer codes: 1 is 10 us, and from 2, which is 20 us, every second code doubles it. 0 is the
- * longest. */
+/*
+ * InfiniBand's timer codes: 1 is 10 us, and from 2, which is 20 us, every second code doubles it. 0 is the
+ * longest.
+ */
 static uint64_t rnr_timer_ns(uint8_t code)
 {
     uint32_t step = code == 0 ? 32 : code;

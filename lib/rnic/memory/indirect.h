@@ -27,7 +27,8 @@ struct indirect_memory {
     struct porter *_Atomic porter;
 };
 
-/* Writes to adjoining addresses, gathered into one system call. The bytes must stay put until it is flushed.
+/*
+ * Writes to adjoining addresses, gathered into one system call. The bytes must stay put until it is flushed.
  */
 struct indirect_batch {
     uint64_t address, end;

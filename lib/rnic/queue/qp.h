@@ -74,8 +74,10 @@ void qp_move(struct qp *qp, struct rnic_core *to);
 void qp_set_state(struct qp *qp, enum ibv_qp_state state);
 /* Forgets all work, without completions. The stream must have ended. */
 void qp_reset(struct qp *qp);
-/* Enters the error state, and flushes. Work with a status of its own reports that. The stream must have
- * ended. */
+/*
+ * Enters the error state, and flushes. Work with a status of its own reports that. The stream must have
+ * ended.
+ */
 void qp_fail(struct qp *qp);
 /* The same, with an asynchronous event. */
 void qp_fail_loudly(struct qp *qp, enum ibv_event_type event);

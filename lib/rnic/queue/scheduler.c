@@ -4,13 +4,17 @@
 #include "stream/stream.h"
 #include "stream/transmit.h"
 
-/* What a core sends between two looks at its port. It stays in the cache until a local receiver has placed
- * it. */
+/*
+ * What a core sends between two looks at its port. It stays in the cache until a local receiver has placed
+ * it.
+ */
 #define TURN_BYTES (64U << 10)
 /* What one client may send of that while others wait. */
 #define QUANTUM_BYTES (16U << 10)
-/* A queue pair that had only this much to send is exchanging short messages, and waits out others' turns
- * twice: once to leave, and once to arrive. So for a while turns are one quantum long. */
+/*
+ * A queue pair that had only this much to send is exchanging short messages, and waits out others' turns
+ * twice: once to leave, and once to arrive. So for a while turns are one quantum long.
+ */
 #define SHORT_VISIT_BYTES 1024U
 #define SHORT_TURNS_NS    (200 * NS_PER_US)
 #define VISIT_COST_BYTES  256U

@@ -38,8 +38,10 @@ void work_free(struct qp *qp, struct work *work)
     pool_put(&qp_core(qp)->works, work);
 }
 
-/* RTR may send too: on an iWARP device, perftest's server returns credits from a queue pair that it leaves
- * there. */
+/*
+ * RTR may send too: on an iWARP device, perftest's server returns credits from a queue pair that it leaves
+ * there.
+ */
 static bool may_send(const struct qp *qp)
 {
     if (qp->closing)

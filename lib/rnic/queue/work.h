@@ -42,8 +42,10 @@ static inline bool work_is_read(const struct work *work)
     return work->message == RDMAP_READ_REQUEST || work->message == RDMAP_ATOMIC_REQUEST;
 }
 
-/* NULL when the core, or this client's share of it, has none left. held: how many of this kind the queue pair
- * has. */
+/*
+ * NULL when the core, or this client's share of it, has none left. held: how many of this kind the queue pair
+ * has.
+ */
 struct work *work_allocate(struct qp *qp, uint32_t held);
 void work_free(struct qp *qp, struct work *work);
 
@@ -56,7 +58,8 @@ uint8_t work_completion_opcode(uint8_t opcode);
 struct work *work_take(struct qp *qp);
 /* Completes the requests that are done, up to stop_at if that is not NULL. */
 void work_complete_done(struct qp *qp, const struct work *stop_at);
-/* The same for all, and then what follows: a request that failed locally fails the stream, and a close ends.
+/*
+ * The same for all, and then what follows: a request that failed locally fails the stream, and a close ends.
  */
 void work_retire(struct qp *qp);
 /* Completes up to most requests and receives of a queue pair in error. */

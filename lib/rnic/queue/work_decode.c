@@ -93,7 +93,8 @@ static enum ibv_wc_status copy_body(struct work *work, const struct abi_send *sl
     return work->body.atomic.result.length >= work->length ? IBV_WC_SUCCESS : IBV_WC_LOC_LEN_ERR;
 }
 
-/* No byte of a request leaves unless all of its keys are good. A short single SGE is checked as it is read.
+/*
+ * No byte of a request leaves unless all of its keys are good. A short single SGE is checked as it is read.
  */
 static bool keys_are_good(const struct qp *qp, const struct work *work)
 {

@@ -92,8 +92,10 @@ static enum delivery end_read(struct segment *segment)
     }
     if (!segment->qp->starved)
         scheduler_add(segment->qp);
-    /* The ACK on this segment may cover work that a Terminate behind it blames, so only the burst's end
-     * retires. */
+    /*
+     * The ACK on this segment may cover work that a Terminate behind it blames, so only the burst's end
+     * retires.
+     */
     stream->retire_due = true;
     return DELIVERY_DONE;
 }
@@ -157,8 +159,10 @@ static enum delivery on_atomic_response(struct segment *segment, const struct wi
         atomic->status = IBV_WC_BAD_RESP_ERR;
         return deliver_fault(segment, TERM_RDMAP_MALFORMED);
     }
-    /* The program gets the value in its own byte order. It is the last payload, so it is placed before we
-     * return. */
+    /*
+     * The program gets the value in its own byte order. It is the last payload, so it is placed before we
+     * return.
+     */
     memcpy(segment->value, &original, sizeof(original));
     segment->payload = mpa_ulpdu_of((struct span){segment->value, sizeof(original)});
     return fill_sink(segment, atomic);
@@ -335,7 +339,8 @@ static enum delivery on_request(struct segment *segment, const union wire_rdmap_
     return DELIVERY_DONE;
 }
 
-/* The messages whose payload RDMAP reads itself. Each acts only after all that came before it is in memory.
+/*
+ * The messages whose payload RDMAP reads itself. Each acts only after all that came before it is in memory.
  */
 static enum delivery on_body(struct segment *segment)
 {

@@ -10,7 +10,8 @@
 #define CLOSING_STALL_NS NS_PER_S /* a disconnect stops waiting for work that makes no progress */
 #define LINGER_NS        (30 * NS_PER_S)
 #define IGNORING_NS      NS_PER_S /* time for our FIN to reach a peer that is still sending */
-/* Two ends that close at once may each ignore the other, holding frames. An acknowledgement starts this anew.
+/*
+ * Two ends that close at once may each ignore the other, holding frames. An acknowledgement starts this anew.
  */
 #define STANDOFF_NS (3 * NS_PER_S)
 
@@ -89,8 +90,10 @@ void linger_anew(struct stream *stream)
     linger_continue(stream);
 }
 
-/* An acknowledgement tells a Weft peer that its work was placed, so none is given until the peer knows
- * better. */
+/*
+ * An acknowledgement tells a Weft peer that its work was placed, so none is given until the peer knows
+ * better.
+ */
 uint32_t linger_ignore(struct stream *stream, uint32_t length)
 {
     stream->ignoring = !stream->explained || stream->outbox ||

@@ -1,5 +1,7 @@
-/* The ways that a stream ends, and its last words once it has no owner. stream.h has the calls for other
- * parts. */
+/*
+ * The ways that a stream ends, and its last words once it has no owner. stream.h has the calls for other
+ * parts.
+ */
 #pragma once
 
 #include "stream/stream.h"

@@ -4,7 +4,8 @@
 #include "stream/deliver.h"
 #include "stream/place.h"
 
-/* When all spill buffers are taken, a peer that has left an FPDU unfinished for so long loses its connection.
+/*
+ * When all spill buffers are taken, a peer that has left an FPDU unfinished for so long loses its connection.
  */
 #define SPILL_TENURE_NS NS_PER_S
 

@@ -1,4 +1,5 @@
-/* The listening end of start-up: it hands the Request to the control thread, and sends the program's Reply.
+/*
+ * The listening end of start-up: it hands the Request to the control thread, and sends the program's Reply.
  */
 #include "stream/startup_private.h"
 
@@ -7,8 +8,10 @@
 #include "connect/cm.h"
 #include "queue/qp.h"
 
-/* RFC 5044 has the responder wait for the initiator's first FPDU, but some programs speak first when
- * accepting. */
+/*
+ * RFC 5044 has the responder wait for the initiator's first FPDU, but some programs speak first when
+ * accepting.
+ */
 #define FIRST_FPDU_WAIT_NS (200 * NS_PER_MS)
 /* The initiator should be the one to time out, and so learn the true cause. */
 #define RESPONDER_GRACE_NS NS_PER_S

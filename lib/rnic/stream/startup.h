@@ -11,8 +11,10 @@ struct startup_wishes {
     bool awaits_listener;     /* dial again for a while if nobody listens */
 };
 
-/* Gives the queue pair, which must be on the flow's core, a stream. The id may be NULL. Returns 0 or an
- * errno. */
+/*
+ * Gives the queue pair, which must be on the flow's core, a stream. The id may be NULL. Returns 0 or an
+ * errno.
+ */
 int startup_dial(struct qp *qp, struct cm_id *id, const struct ip_endpoint *local,
                  const struct ip_endpoint *remote, const struct startup_wishes *wishes);
 

@@ -29,7 +29,8 @@ static uint32_t on_received(void *owner, const struct span *spans, uint32_t coun
         stream->delivering = true;
         uint32_t taken = receive_fpdus(stream, spans, count);
         stream->delivering = false;
-        /* Last words wait until they can acknowledge the good FPDUs before them, lest the peer blame those.
+        /*
+         * Last words wait until they can acknowledge the good FPDUs before them, lest the peer blame those.
          */
         if (UNLIKELY(stream->phase == STREAM_LINGERING))
             core_start_timer(stream->core, &stream->retry_timer, 0);

@@ -37,8 +37,10 @@ static void sender_commit(struct sender *sender)
     sender->room = sender->used = 0;
 }
 
-/* The longest ULPDU that can be written now, in a new segment unless the message fits this one. 0 if TCP
- * refuses. */
+/*
+ * The longest ULPDU that can be written now, in a new segment unless the message fits this one. 0 if TCP
+ * refuses.
+ */
 static inline uint32_t sender_make_room(struct sender *sender, uint32_t header_bytes, uint32_t payload_bytes)
 {
     uint32_t fits = mpa_mulpdu(&sender->stream->out, sender->room - sender->used);

@@ -158,7 +158,8 @@ void tcp_drained(struct tcp_conn *conn, bool waiting);
 uint64_t tcp_committed_bytes(const struct tcp_conn *conn);
 uint64_t tcp_acked_bytes(const struct tcp_conn *conn);
 
-/* Inside received(): more is on its way and nothing waits for these bytes' ACK, so they may share the next.
+/*
+ * Inside received(): more is on its way and nothing waits for these bytes' ACK, so they may share the next.
  */
 void tcp_defer_ack(struct tcp_conn *conn);
 /* Offers the held bytes again, from the next tcp_advance(), and reopens the window if they are all taken. */

@@ -57,7 +57,8 @@ void map_again(void *address, size_t length, uint8_t filling);
 
 struct ibv_mr *enrol(void *address, size_t length);
 void withdraw(struct ibv_mr *region);
-/* Calls action, in place of another thread, once the mapping at held is about to be copied. False if never.
+/*
+ * Calls action, in place of another thread, once the mapping at held is about to be copied. False if never.
  */
 bool withdraw_interrupted(struct ibv_mr *region, uint8_t *held, void (*action)(uint8_t *held));
 

@@ -231,8 +231,10 @@ Test(messages, writes_do_not_wait_for_the_peers_delayed_ack)
         perform(link.end, link_work(&link, IBV_WR_RDMA_WRITE, sizeof(received)));
         peer_expect(link.peer, OP_WRITE, received, sizeof(received));
     }
-    /* The first counts ACKs that the timer sent, as when a busy host stalls the daemon; the second, those
-     * drawn. */
+    /*
+     * The first counts ACKs that the timer sent, as when a busy host stalls the daemon; the second, those
+     * drawn.
+     */
     long timed = kernel_counter("TcpExtDelayedACKs"), drawn = kernel_counter("TcpExtDelayedACKLost");
     must(timed < WRITES / 10 && drawn > 0, "%ld ACKs came by the timer, and %ld were drawn", timed, drawn);
     link_close(&link);

@@ -1,4 +1,5 @@
-/* Turns a seed into devices, paths, programs and connections. Most choices are often off, to let others show.
+/*
+ * Turns a seed into devices, paths, programs and connections. Most choices are often off, to let others show.
  */
 #include <netinet/tcp.h>
 

@@ -13,8 +13,10 @@ void packet_flip_bit(uint8_t *frame, uint32_t length, struct random *random);
 void packet_swap_words(uint8_t *frame, uint32_t length, struct random *random);
 /* Blanks the TCP options of a SYN whose kinds have their bits set in kinds. */
 void packet_strip_options(uint8_t *frame, uint32_t length, uint32_t kinds);
-/* Cuts a TCP segment at a random byte, if it has two: the frame keeps the first part. Returns rest's length,
- * or 0. */
+/*
+ * Cuts a TCP segment at a random byte, if it has two: the frame keeps the first part. Returns rest's length,
+ * or 0.
+ */
 uint32_t packet_split(uint8_t *frame, uint32_t *length, uint8_t *rest, struct random *random);
 /* A router's answer to an IP frame that exceeds mtu. Returns its length. */
 uint32_t packet_too_big(uint8_t answer[static PACKET_TOO_BIG_BYTES_MAX], const uint8_t *frame, uint32_t mtu);

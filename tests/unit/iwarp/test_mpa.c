@@ -145,8 +145,10 @@ enum {
     SPANS_MAX = 4096
 };
 
-/* Offers the stream in random pieces, as far as a random point, and then further, as TCP and the spill buffer
- * do. */
+/*
+ * Offers the stream in random pieces, as far as a random point, and then further, as TCP and the spill buffer
+ * do.
+ */
 static void read_back(struct mpa_half half, const uint8_t *wire, uint32_t wire_length, const uint8_t *source,
                       const uint32_t *lengths, unsigned *seed)
 {

@@ -13,7 +13,8 @@ static void set_up_limit(size_t offset, uint64_t limit)
 
 #define SET_UP_LIMIT(name, limit) set_up_limit(offsetof(struct rnic_limits, name), limit)
 
-/* The user holds so many already. Freeing one makes room for one, and another user has a limit of their own.
+/*
+ * The user holds so many already. Freeing one makes room for one, and another user has a limit of their own.
  */
 static void expect_limit(struct abi_request create, enum abi_op destroy, uint32_t held)
 {

@@ -8,8 +8,10 @@
 #include <base/ip_addr.h>
 
 enum abi_op {
-    /* Opens the device, and must come first. Passes /proc/self/mem; returns the arena, then each core's
-     * eventfd. */
+    /*
+     * Opens the device, and must come first. Passes /proc/self/mem; returns the arena, then each core's
+     * eventfd.
+     */
     ABI_HELLO = 1,
     ABI_QUERY_PORT, /* -> port */
 
@@ -82,7 +84,8 @@ struct abi_mr_params {
     uint32_t access; /* IBV_ACCESS_*, without the optional bits */
     struct abi_range range;
     uint64_t iova; /* what keys call range.address */
-    /* Whole pages, overlapping range, that are also in the memfd at direct_offset. The memfd cannot shrink.
+    /*
+     * Whole pages, overlapping range, that are also in the memfd at direct_offset. The memfd cannot shrink.
      */
     struct abi_range direct;
     uint64_t direct_offset;

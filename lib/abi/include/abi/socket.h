@@ -38,11 +38,14 @@ int abi_connect(int *socket_fd, char path[static ABI_SOCKET_PATH_BYTES]);
 /* Logs why abi_connect() failed: where it looked, and what to do. */
 void abi_explain_connect(int error, const char *path);
 
-/* fds may be NULL. Neither call raises SIGPIPE, allocates or returns EINTR; a closed socket gives ECONNRESET.
+/*
+ * fds may be NULL. Neither call raises SIGPIPE, allocates or returns EINTR; a closed socket gives ECONNRESET.
  */
 int abi_send(int socket_fd, const void *message, size_t length, const struct abi_fds *fds);
-/* A message of another length gives EBADMSG, with its start in message and zeros behind. Descriptors are
- * CLOEXEC. */
+/*
+ * A message of another length gives EBADMSG, with its start in message and zeros behind. Descriptors are
+ * CLOEXEC.
+ */
 int abi_receive(int socket_fd, void *message, size_t length, struct abi_fds *fds);
 
 /* One exchange: fills in the version, repeats on EAGAIN, and returns reply->error or the socket's own. */

@@ -80,7 +80,8 @@ struct rnic *rnic_create(const struct rnic_params *params);
 /* After every client is closed and every core released. */
 void rnic_destroy(struct rnic *rnic);
 
-/* Does the control thread's share of connection set-up and tidying. Returns when it is next due, or NEVER_NS.
+/*
+ * Does the control thread's share of connection set-up and tidying. Returns when it is next due, or NEVER_NS.
  */
 uint64_t rnic_service(struct rnic *rnic, uint64_t now_ns);
 void rnic_set_link(struct rnic *rnic, bool up);
@@ -94,12 +95,14 @@ struct rnic_identity {
     char name[16];        /* the client's own word: escape it */
 };
 
-/* Answers ABI_HELLO: checks the passed descriptor and returns the arena. The host adds each core's eventfd.
+/*
+ * Answers ABI_HELLO: checks the passed descriptor and returns the arena. The host adds each core's eventfd.
  */
 int rnic_client_open(struct rnic *rnic, const struct rnic_identity *identity, const struct abi_fds *passed,
                      struct abi_reply *reply, struct abi_fds *returned, uint64_t now_ns,
                      struct rnic_client **opened);
-/* Answers any other request, filling in all of reply. The caller closes both sets of descriptors afterwards.
+/*
+ * Answers any other request, filling in all of reply. The caller closes both sets of descriptors afterwards.
  */
 void rnic_client_request(struct rnic_client *client, const struct abi_request *request,
                          const struct abi_fds *passed, struct abi_reply *reply, struct abi_fds *returned,
