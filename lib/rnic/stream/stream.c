@@ -78,23 +78,24 @@ struct stream *stream_create(struct rnic_core *core, enum stream_phase phase)
     return stream;
 }
 
+static bool is_queued(enum stream_phase phase)
+{
+    return phase == STREAM_AWAITS_REQUEST || phase == STREAM_ARRIVED;
+}
+
 static struct stream_queue *queue_for(struct rnic_core *core, enum stream_phase phase)
 {
-    if (phase == STREAM_AWAITS_REQUEST)
-        return &core->greeting;
-    return phase == STREAM_ARRIVED ? &core->arrivals : NULL;
+    return phase == STREAM_ARRIVED ? &core->arrivals : &core->greeting;
 }
 
 void stream_set_phase(struct stream *stream, enum stream_phase phase)
 {
     struct rnic_core *core = stream->core;
-    struct stream_queue *from = queue_for(core, stream->phase);
-    struct stream_queue *to = queue_for(core, phase);
 
-    if (from)
-        TAILQ_REMOVE(from, stream, queue_link);
-    if (to)
-        TAILQ_INSERT_TAIL(to, stream, queue_link);
+    if (is_queued(stream->phase))
+        TAILQ_REMOVE(queue_for(core, stream->phase), stream, queue_link);
+    if (is_queued(phase))
+        TAILQ_INSERT_TAIL(queue_for(core, phase), stream, queue_link);
     atomic_fetch_add(&core->rnic->unaccepted,
                      (uint32_t)(phase_is_unaccepted(phase) - phase_is_unaccepted(stream->phase)));
     core->running_streams += (uint32_t)((phase == STREAM_RUNNING) - (stream->phase == STREAM_RUNNING));

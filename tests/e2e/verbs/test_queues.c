@@ -185,8 +185,8 @@ Test(cq, destroying_a_queue_takes_its_events_and_no_others_off_a_shared_channel)
 static struct ibv_cq *_Atomic destroy_after_read;
 
 /* Stands in for another thread, which destroys the queue and its channel just as an event has been read. */
-ssize_t read(int fd, void *buffer,
-             size_t length) // NOLINT(readability-inconsistent-declaration-parameter-name)
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
+ssize_t read(int fd, void *buffer, size_t length)
 {
     ssize_t result = syscall(SYS_read, fd, buffer, length);
     struct ibv_cq *cq = destroy_after_read;
