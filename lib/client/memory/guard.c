@@ -21,7 +21,8 @@ static pthread_mutex_t lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
 static pthread_cond_t progress = PTHREAD_COND_INITIALIZER;
 static int holder_cancel_state;
 static _Atomic bool ever_used;
-static _Atomic bool watcher_started;
+static bool watcher_started;
+static pthread_barrier_t watcher_ready;
 static pthread_mutex_t watcher_start_lock = PTHREAD_MUTEX_INITIALIZER;
 static uint32_t changes_under_way;
 
@@ -149,7 +150,7 @@ static void *watch_for_unmapping(void *unused)
     (void)unused;
     pthread_setname_np(pthread_self(), "weft-memory");
     process_set_watcher(gettid());
-    watcher_started = true;
+    pthread_barrier_wait(&watcher_ready);
     while (userfault_await_unmapping(-1) >= 0) {
         acquire();
         catch_up();
@@ -166,14 +167,15 @@ static void start_watcher(void)
         guard_lock();
         bool opened = userfault_open();
         guard_unlock();
-        bool started = opened && helper_start(watch_for_unmapping);
-        while (started && !watcher_started)
-            sched_yield();
-        if (opened && !started) {
+        pthread_barrier_init(&watcher_ready, NULL, 2);
+        if (opened && helper_start(watch_for_unmapping)) {
+            pthread_barrier_wait(&watcher_ready);
+        } else if (opened) {
             guard_lock();
             userfault_close();
             guard_unlock();
         }
+        pthread_barrier_destroy(&watcher_ready);
         watcher_started = true;
     }
     pthread_mutex_unlock(&watcher_start_lock);
