@@ -95,8 +95,12 @@ EXPORTED void weft_free(void *block)
     munmap(block, range_bytes(found->node.range));
 
     guard_lock();
-    if (found->huge.fd >= 0)
-        close(found->huge.fd);
-    record_put(found);
+    /* Pages that could not be taken off the books keep their store, or its descriptor would name another
+     * file. */
+    if (found->huge.fd < 0 || found->huge.holders == 0) {
+        if (found->huge.fd >= 0)
+            close(found->huge.fd);
+        record_put(found);
+    }
     guard_unlock();
 }

@@ -267,9 +267,39 @@ static void use_huge_block(void)
     withdraw(across);
 }
 
-Test(kinds, weft_alloc_uses_huge_pages_and_gives_them_back)
+static void skip_without_huge_pages(void)
 {
     if (free_huge_pages() < 8) /* other tests may take some meanwhile */
         cr_skip_test("needs eight free 2 MiB huge pages: see vm.nr_hugepages");
+}
+
+Test(kinds, weft_alloc_uses_huge_pages_and_gives_them_back)
+{
+    skip_without_huge_pages();
     run_scenario(use_huge_block, EVERY_SETTING);
+}
+
+static void free_huge_block_with_no_descriptor_to_spare(void)
+{
+    uint8_t *block = weft_alloc(HUGE_PAGE);
+    struct rlimit usual;
+    char kept = 0;
+
+    getrlimit(RLIMIT_NOFILE, &usual);
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, usual.rlim_max});
+    weft_free(block);
+    setrlimit(RLIMIT_NOFILE, &usual);
+
+    int file = memfd_create("the program's own", 0);
+    must(write(file, "x", 1) == 1);
+    must(mmap(block, HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1,
+              0) == block);
+    munmap(block, HUGE_PAGE);
+    must(pread(file, &kept, 1, 0) == 1 && kept == 'x');
+}
+
+Test(kinds, a_huge_block_that_stays_on_the_books_harms_no_file_of_the_programs)
+{
+    skip_without_huge_pages();
+    run_scenario(free_huge_block_with_no_descriptor_to_spare, EVERY_SETTING);
 }
