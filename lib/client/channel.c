@@ -96,24 +96,23 @@ void channel_release(struct channel *channel)
     object_acknowledge(&channel->object, 1);
 }
 
-int channel_next_event(const struct channel *channel, struct abi_event *event)
+int channel_next_event(const struct channel *copy, struct abi_event *event)
 {
-    const struct channel copy = channel_copy(channel);
-    struct abi_request request = {.op = ABI_CHANNEL_NEXT, .handle = copy.object.handle};
+    struct abi_request request = {.op = ABI_CHANNEL_NEXT, .handle = copy->object.handle};
     struct abi_reply reply;
     uint8_t token;
     int error;
 
     do {
-        error = channel_read(&copy, &token, sizeof(token));
+        error = channel_read(copy, &token, sizeof(token));
         if (error)
             return error;
         registry_lock();
-        if (!is_still_open(&copy)) {
+        if (!is_still_open(copy)) {
             registry_unlock();
             return sleep_until_signal();
         }
-        error = link_exchange(copy.object.link, &request, &reply, NULL);
+        error = link_exchange(copy->object.link, &request, &reply, NULL);
         if (error)
             registry_unlock();
     } while (error == ENOENT);

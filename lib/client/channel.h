@@ -20,5 +20,5 @@ int channel_read(const struct channel *copy, void *message, size_t length);
 int channel_hold(const struct channel *copy);
 void channel_release(struct channel *channel);
 /* Waits as channel_read() does. On success the caller holds the registry, so the event's handles are good. */
-int channel_next_event(const struct channel *channel, struct abi_event *event);
+int channel_next_event(const struct channel *copy, struct abi_event *event);
 void channel_drop_token(const struct channel *channel);

@@ -113,12 +113,15 @@ static int next_orphan_event(struct event_channel *channel, struct abi_event *ra
 
 static int fetch(struct event_channel *channel, struct rdma_cm_event **fetched)
 {
-    struct link *link = channel->channel.object.link;
+    const struct channel copy = channel_copy(&channel->channel);
+    struct link *link = copy.object.link;
     struct abi_event raw;
-    int error = channel_next_event(&channel->channel, &raw);
+    int error = channel_next_event(&copy, &raw);
 
-    if (error == EIO && link_health(link) == LINK_DEAD)
+    if (error == EIO && link_health(link) == LINK_DEAD && (error = channel_hold(&copy)) == 0) {
         error = next_orphan_event(channel, &raw);
+        channel_release(&channel->channel);
+    }
     if (error)
         return error;
     struct event *event = malloc(sizeof(*event));

@@ -47,17 +47,23 @@ static bool translate(struct link *link, const struct abi_event *raw, struct ibv
 int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
     struct context *self = context_of(context);
+    const struct channel copy = channel_copy(&self->async_channel);
+    struct link *link = copy.object.link;
     struct abi_event raw;
     int error;
 
-    while ((error = channel_next_event(&self->async_channel, &raw)) == 0) {
-        bool known = translate(self->link, &raw, event);
+    while ((error = channel_next_event(&copy, &raw)) == 0) {
+        bool known = translate(link, &raw, event);
 
         registry_unlock();
         if (known)
             return 0;
     }
-    if (error != EIO || atomic_flag_test_and_set(&self->death_reported))
+    if (error == EIO && link_health(link) == LINK_DEAD && (error = channel_hold(&copy)) == 0) {
+        error = atomic_flag_test_and_set(&self->death_reported) ? EIO : 0;
+        channel_release(&self->async_channel);
+    }
+    if (error)
         return result_minus_one(error);
     *event = (struct ibv_async_event){.event_type = IBV_EVENT_DEVICE_FATAL};
     return 0;
