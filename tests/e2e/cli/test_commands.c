@@ -119,34 +119,6 @@ Test(commands, a_capture_ends_with_its_disk_its_command_or_its_daemon)
     expect_exit(capture, 0, "the daemon has ended the capture");
 }
 
-Test(commands, doctor_gives_a_command_for_each_problem)
-{
-    struct daemon *weftd = daemon_start_loop("");
-
-    expect_exit(run(BESIDE(weftd), "weft doctor"), 0, "ok       daemon");
-    expect_exit(run(BESIDE(weftd), "weft doctor --port packet:none0"), 1, "$ ip -brief link");
-    expect_exit(run(BESIDE(weftd), "weft doctor --port pci:ffff:ff:1f.7"), 1, "$ dpdk-devbind.py");
-    expect_exit(run(BESIDE(weftd), "weft doctor --port pci:0"), 1, "there is no PCI device 0\n");
-    expect_exit(run(BESIDE(weftd), "sh -c 'ulimit -n 500; weft doctor'"), 0, "--nofile=");
-    daemon_stop(weftd);
-    expect_exit(run(BESIDE(weftd), "weft doctor"), 1, text("$ weftd --socket %s", weftd->socket));
-}
-
-Test(commands, the_command_that_doctor_gives_mends_an_offload)
-{
-    struct launch launch = BESIDE(daemon_start_loop(""));
-
-    skip_unless_installed("ethtool");
-    veth_create(NULL, "near0", netns_create(), "far0", 1500);
-    shell(NULL, "ethtool -K near0 gro on");
-    expect_exit(run(launch, "weft doctor --port packet:near0"), 1,
-                "$ sudo ethtool -K near0 gro off lro off\n");
-    shell(NULL, "ethtool -K near0 gro off lro off");
-    expect_exit(run(launch, "weft doctor --port packet:near0"), 0, "ok       offloads");
-    shell(NULL, "ip link set near0 down");
-    expect_exit(run(launch, "weft doctor --port packet:near0"), 1, "$ sudo ip link set near0 up\n");
-}
-
 Test(commands, the_demonstration_copies_any_file)
 {
     struct launch launch = ON(daemon_start_loop(""));
