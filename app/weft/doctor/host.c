@@ -102,7 +102,7 @@ static void examine_limits(void)
     if (mappings >= MAPPINGS_WANTED) {
         finding(VERDICT_OK, "limits", "%jd mappings", (intmax_t)mappings);
     } else if (mappings >= 0) {
-        finding(VERDICT_NOTE, "limits", "only %jd mappings, and each direct region takes two",
+        finding(VERDICT_NOTE, "limits", "only %jd mappings, and each direct region takes up to four",
                 (intmax_t)mappings);
         remedy("sudo sysctl vm.max_map_count=%d", MAPPINGS_WANTED);
     }
