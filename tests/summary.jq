@@ -1,6 +1,7 @@
 # From Meson's logs: the output of each program that failed, why cases were skipped, and the totals.
 def lines: ((.stdout // "") + "\n" + (.stderr // "")) | gsub("\u001b\\[[0-9;]*m"; "") | split("\n")[];
-def cases($mark): [lines | select(startswith("[" + $mark + "]"))];
+# Criterion calls a case that belongs to another suite disabled, which is no skip.
+def cases($mark): [lines | select(startswith("[" + $mark + "]") and (endswith("Test is disabled") | not))];
 def failed: .result | IN("OK", "SKIP") | not;
 
 # A Criterion program counts by its cases, and any other as one.
