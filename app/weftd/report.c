@@ -118,8 +118,7 @@ static void add_metrics(struct stats_report *report)
     GAUGE(device, stats, listeners, "Listening rdma_cm ids");
     GAUGE(device, stats, connections, "Connection ends that a queue pair is using");
     GAUGE(device, stats, streams, "Connection ends, with those starting up or closing");
-    add_metric(report, "gauge", "device", "work_requests", "Work requests taken and not finished",
-               stats.work_records);
+    GAUGE(device, stats, work_requests, "Work requests taken and not finished");
 
     GAUGE(port, port, link_up, "1 while the link is up");
     GAUGE(port, port, mbufs, "Frame buffers in the pool");

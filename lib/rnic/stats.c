@@ -23,7 +23,7 @@ static void add_core(struct rnic_stats *stats, const struct rnic_core *core)
     stats->tcp_gauges.frames_held_peak += gauges.frames_held_peak;
     stats->connections += core->running_streams;
     stats->streams += core->streams.in_use;
-    stats->work_records += core->works.in_use;
+    stats->work_requests += core->works.in_use;
 }
 
 void rnic_stats(struct rnic *rnic, struct rnic_stats *stats)

@@ -244,7 +244,7 @@ void node_await_empty(struct node *node, uint64_t within_ns)
     REQUIRE_NONE(registered_bytes);
     REQUIRE_NONE(connections);
     REQUIRE_NONE(streams);
-    REQUIRE_NONE(work_records);
+    REQUIRE_NONE(work_requests);
     REQUIRE_NONE(tcp_gauges.connections);
     REQUIRE_NONE(tcp_gauges.frames_unacked);
     REQUIRE_NONE(tcp_gauges.frames_held);

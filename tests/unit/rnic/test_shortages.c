@@ -126,12 +126,12 @@ STORY(shortages, a_client_that_floods_its_queues_is_held_to_two_requests_on_each
     for (size_t i = 0; i < ARRAY_COUNT(links); i++)
         fill_send_queue(&links[i].near, window_key);
     settle();
-    cr_assert_eq(node_stats(nodes[0]).work_records, WORKS_PER_CLIENT);
+    cr_assert_eq(node_stats(nodes[0]).work_requests, WORKS_PER_CLIENT);
 
     for (int i = 0; i < 8; i++)
         endpoint_post(&near, &far, IBV_WR_RDMA_WRITE, 8);
     settle();
-    cr_assert_eq(node_stats(nodes[0]).work_records, WORKS_PER_CLIENT + WORKS_RESERVED);
+    cr_assert_eq(node_stats(nodes[0]).work_requests, WORKS_PER_CLIENT + WORKS_RESERVED);
 
     endpoint_open(&other, nodes[0], (struct endpoint_params){0});
     qp_connect_by_hand(&other.qp, &nodes[0]->station.address_v4, other.qp.number, 1);

@@ -36,9 +36,9 @@ struct rnic_stats {
     struct tcp_counters tcp;
     struct tcp_gauges tcp_gauges;
     uint64_t clients, qps, cqs, mrs, registered_bytes, listeners;
-    uint64_t connections;  /* ends that a queue pair is using; a local connection has two */
-    uint64_t streams;      /* all ends, with those starting up or closing */
-    uint64_t work_records; /* requests that the cores have taken and not finished */
+    uint64_t connections;   /* ends that a queue pair is using; a local connection has two */
+    uint64_t streams;       /* all ends, with those starting up or closing */
+    uint64_t work_requests; /* requests that the cores have taken and not finished */
 };
 
 struct rnic_connection_stats {
